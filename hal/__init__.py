@@ -1,0 +1,1 @@
+"""The highly adaptive lasso."""
