@@ -1,1 +1,5 @@
-"""The highly adaptive lasso."""
+"""The highly adaptive lasso: regression, densities and efficient estimates."""
+
+from hal.regression import HALClassifier, HALRegressor
+
+__all__ = ["HALClassifier", "HALRegressor"]

@@ -1,0 +1,1 @@
+"""The HAL basis: its scores, predictions and Gram entries, without a design matrix."""

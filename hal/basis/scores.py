@@ -1,0 +1,189 @@
+"""Scores of every basis function, from cumulative sums.
+
+A term's score is the sum of ``residual * term`` over the rows. The term is a polynomial on the rows
+that dominate its knot and zero elsewhere, so its score is a combination of the raw moments
+``sum(residual * monomial)`` over those rows.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hal.basis.layout import Basis
+from hal.basis.terms import CHUNK, accumulate, add_scaled, clear
+from hal.jit import Array, inner
+
+
+class Scratch(NamedTuple):
+    """Room for the kernels' intermediate values."""
+
+    fit: Array  # channels by rows: the linear predictor, before the profiles and the offset
+    residual: Array  # channels by rows
+    table: Array
+    cell: Array
+    moment: Array
+    chunks: Array  # CHUNK values for each term of a working set
+    mixed: Array  # CHUNK values for each channel, and three spare rows
+    picks: Array
+
+
+def make_scratch(basis: Basis, capacity: int) -> Scratch:
+    channels, n = len(basis.stairs.profiles), basis.x.shape[1]
+    return Scratch(
+        np.empty((channels, n)),
+        np.empty((channels, n)),
+        np.empty(basis.table_size),
+        np.empty(n, np.uint32),
+        np.empty(n),
+        np.empty((1 if len(basis.lattice) else capacity, CHUNK)),
+        np.empty((channels + 3, CHUNK)),
+        np.empty(capacity + 4, np.int64),
+    )
+
+
+@inner
+def locate(codes: Array, axes: Array, cell: Array) -> None:
+    """Each row's cell in the row-major grid with these sides."""
+    for i in range(len(cell)):
+        cell[i] = 0
+    for j in range(len(axes)):
+        code, size = codes[axes[j].code], np.uint32(axes[j].size)
+        for i in range(len(cell)):
+            cell[i] = cell[i] * size + code[i]
+
+
+@inner
+def sum_upwards(axes: Array, table: Array) -> None:
+    """Replace each cell by the total of the cells at or above it, in a stack of grids."""
+    stride = 1
+    for j in range(len(axes) - 1, -1, -1):
+        span = stride * axes[j].size
+        if span == stride:
+            continue
+        for start in range(0, len(table), span):
+            if stride == 1:
+                total = 0.0
+                for i in range(start + span - 1, start - 1, -1):
+                    total += table[np.uint64(i)]
+                    table[np.uint64(i)] = total
+            else:
+                for low in range(start + span - 2 * stride, start - 1, -stride):
+                    add_scaled(1.0, table[low + stride : low + 2 * stride], table[low:])
+        stride = span
+
+
+@inner
+def histogram(cell: Array, values: Array, table: Array) -> None:
+    for i in range(len(cell)):
+        table[cell[i]] += values[i]
+
+
+@inner
+def _histogram_moments(
+    cell: Array, values: Array, x: Array, axes: Array, cells: int, table: Array
+) -> None:
+    """Histograms of ``values`` times each monomial of the sides: up to two sides of equal order."""
+    count, step = axes[-1].moments, np.uint64(cells)
+    first, last = x[axes[0].covariate], x[axes[-1].covariate]
+    if len(axes) == 2:
+        for i in range(len(cell)):
+            at, value, a, b = np.uint64(cell[i]), values[i], first[i], last[i]
+            table[at] += value
+            table[at + step] += value * b
+            table[at + step + step] += value * a
+            table[at + step + step + step] += value * a * b
+    elif count == 2:
+        for i in range(len(cell)):
+            at, value, b = np.uint64(cell[i]), values[i], last[i]
+            table[at] += value
+            table[at + step] += value * b
+    else:
+        for i in range(len(cell)):
+            at, value, b = np.uint64(cell[i]), values[i], last[i]
+            table[at] += value
+            table[at + step] += value * b
+            table[at + step + step] += value * b * b
+
+
+@inner
+def _times_monomial(values: Array, x: Array, axes: Array, index: int, out: Array) -> None:
+    """``values`` times the monomial with this row-major index."""
+    for i in range(len(out)):
+        out[i] = values[i]
+    for j in range(len(axes) - 1, -1, -1):
+        column = x[axes[j].covariate]
+        for _ in range(index % axes[j].moments):
+            for i in range(len(out)):
+                out[i] *= column[i]
+        index //= axes[j].moments
+
+
+@inner
+def _dominance_sums(
+    sequence: Array, queries: Array, values: Array, sums: Array, run: Array
+) -> None:
+    total = run[0] = 0.0
+    for i in range(len(sequence)):
+        total += values[sequence[i]]
+        run[i + 1] = total
+    clear(sums)
+    for i in range(len(queries)):
+        sums[queries[i, 0]] += run[queries[i, 2]] - run[queries[i, 1]]
+
+
+@inner
+def score_block(basis: Basis, block: Any, scratch: Scratch, scores: Array) -> None:
+    """Write the scores of one block's terms against ``scratch.residual``."""
+    axes, residual = basis.axes[block.first_axis : block.last_axis], scratch.residual[block.channel]
+    out, position = scores[block.first : block.last], basis.position[block.first :]
+    size = block.cells if block.cells else len(out)
+    # The monomials of the last `fused` sides, `group` in all, share one sweep over the rows.
+    fused, group = 0, 1
+    if block.cells and len(axes) and 1 < axes[-1].moments <= 3:
+        fused, group = 1, axes[-1].moments
+        if len(axes) > 1 and axes[-2].moments == 2 and group == 2:
+            fused, group = 2, 4
+    if block.cells:
+        locate(basis.codes, axes, scratch.cell)
+    table = scratch.table[: group * size]
+    clear(out)
+    for outer in range(block.moments // group):
+        values = residual
+        if outer:
+            _times_monomial(residual, basis.x, axes[: len(axes) - fused], outer, scratch.moment)
+            values = scratch.moment
+        if block.cells:
+            clear(table)
+            if fused:
+                sides = axes[len(axes) - fused :]
+                _histogram_moments(scratch.cell, values, basis.x, sides, size, table)
+            else:
+                histogram(scratch.cell, values, table)
+            sum_upwards(axes, table)
+        else:
+            sequence = basis.sequence[block.first_row : block.last_row]
+            queries = basis.queries[block.first_query : block.last_query]
+            _dominance_sums(sequence, queries, values, table, scratch.table[size:])
+        for k in range(group):
+            weights = basis.weights[block.first_weight + (outer * group + k) * len(out) :]
+            moments = table[k * size :]
+            for j in range(len(out)):
+                out[j] += weights[j] * moments[position[j]]
+
+
+@inner
+def predict(basis: Basis, ids: Array, coef: Array, scratch: Scratch) -> None:
+    """Write ``sum(coef * term)`` to ``scratch.fit``."""
+    if not len(basis.lattice):
+        accumulate(basis.terms, ids, coef, basis.x, scratch.chunks[0], scratch.fit)
+        return
+    # In the mirrored grid, the knots at or below a row are the cells at or above it.
+    table, fit = scratch.table[: basis.blocks[0].cells], scratch.fit[0]
+    end = np.uint64(len(table) - 1)
+    clear(table)
+    for j in range(len(ids)):
+        table[end - basis.position[ids[j]]] += coef[j]
+    sum_upwards(basis.axes, table)
+    locate(basis.codes, basis.axes, scratch.cell)
+    for i in range(len(fit)):
+        fit[i] = table[end - scratch.cell[i]]

@@ -1,0 +1,135 @@
+"""Cross-validation along the path: folds advance together and stop once the risk has turned."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn.exceptions import ConvergenceWarning
+
+from hal.design import Design, Fit
+from hal.folds import Splits
+from hal.jit import Array
+from hal.path import Path
+from hal.solver.lasso import Solution
+
+PATIENCE = 6  # steps past the least risk before the path may stop
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """A path with its cross-validated risk: half the mean held-out deviance."""
+
+    path: Path
+    splits: Splits
+    folds: list[list[Solution]]
+    risk: Array
+    se: Array
+    best: int
+
+    @property
+    def comparable_risk(self) -> float:
+        """The least risk, rounded so that equal fits of two designs tie."""
+        return float(f"{self.risk[self.best]:.8g}")
+
+    def choose(self, selection: str) -> int:
+        if selection == "1se":
+            return int(np.argmax(self.risk <= self.risk[self.best] + self.se[self.best]))
+        return self.best
+
+    def fold_fits(self, index: int) -> Iterator[tuple[Array, Fit]]:
+        """Each fold's held-out rows, and its fit at one step of the path."""
+        for (_, test), solutions in zip(self.splits, self.folds, strict=True):
+            yield test, self.path.design.fit(solutions[index])
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Runs the folds, on threads or not, and reports each round."""
+
+    map: Callable[..., Iterator[Any]] = map
+    report: Callable[[str], None] = lambda text: None
+
+
+@contextmanager
+def open_runner(n_jobs: int | None, verbose: bool) -> Iterator[Runner]:
+    with ExitStack() as stack:
+        options: dict[str, Any] = {}
+        if n_jobs is not None and effective_n_jobs(n_jobs) > 1:
+            options["map"] = stack.enter_context(ThreadPoolExecutor(effective_n_jobs(n_jobs))).map
+        if verbose:
+            from rich.console import Console
+
+            console = Console(stderr=True, log_path=False)
+            options["report"] = console.log
+        yield Runner(**options)
+
+
+def cross_validate(design: Design, splits: Splits, runner: Runner) -> Tuning:
+    path = Path(design)
+    lassos = [design.lasso(train, test) for train, test in splits]
+    weights = np.array([design.weight[test].sum() for _, test in splits])
+    least = np.array([design.weight[test] @ design.least_loss[test] for _, test in splits])
+    folds: list[list[Solution]] = [[] for _ in splits]
+    done, goal = 0, 2 * PATIENCE
+    while done < min(goal, len(path.alphas)):
+        wanted = path.alphas[done:goal]
+        found = runner.map(lambda lasso, wanted=wanted: lasso.solve(wanted), lassos)
+        for fold, solutions in zip(folds, found, strict=True):
+            fold += solutions
+        cut_short = min(map(len, folds)) < done + len(wanted)
+        done = min(map(len, folds))
+        losses = np.array([[s.held_out_loss for s in fold[:done]] for fold in folds]).T - least
+        risk = losses.sum(axis=1) / weights.sum()
+        record = _last_record(risk)
+        goal = _goal(record, done, folds)
+        runner.report(
+            f"order {design.order}: {done} penalties, {len(folds[0][-1].ids)} terms, "
+            f"least risk {risk.min():.5g} at penalty {record + 1}"
+        )
+        if cut_short:
+            break
+    best = int(np.argmax(risk <= risk.min() + 1e-10 * abs(risk[0])))
+    if best == done - 1 and best > record:
+        best = record  # the path ended on a plateau
+    elif best == done - 1 and cut_short:
+        warnings.warn(
+            "The cross-validated risk was still falling where the path reached the solver's "
+            "limits. Fewer knots (n_knots) or a higher order would suit these data better.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    spread = (losses / weights - risk[:, None]) ** 2 @ weights / weights.sum()
+    return Tuning(path, splits, folds, risk, np.sqrt(spread / max(len(splits) - 1, 1)), best)
+
+
+def held_out_loss(path: Path, alpha: float, splits: Splits, runner: Runner) -> float:
+    """The folds' total held-out loss at one penalty."""
+    alphas = np.append(path.alphas[path.alphas > alpha], alpha)
+    folds = runner.map(lambda split: path.design.lasso(*split).solve(alphas), splits)
+    return sum(fold[-1].held_out_loss if len(fold) == len(alphas) else np.inf for fold in folds)
+
+
+def _last_record(risk: Array) -> int:
+    """The last step that lowered the risk by a margin that matters."""
+    record, values = 0, risk.tolist()
+    for step, value in enumerate(values):
+        if value < values[record] * (1 - 1e-4) - 1e-8 * values[0]:
+            record = step
+    return record
+
+
+def _goal(record: int, done: int, folds: list[list[Solution]]) -> int:
+    """How far the path must go for the record to stand.
+
+    The risk can rest while the penalty falls towards the scale of the next feature, so it has
+    turned only if the fits have also grown.
+    """
+    if done <= record + PATIENCE:
+        return record + PATIENCE + 1
+    before, now = (np.mean([len(fold[i].ids) for fold in folds]) for i in (record, done - 1))
+    return done if now >= 1.1 * before + 5 else min(done + 3, record + 4 * PATIENCE)

@@ -1,0 +1,58 @@
+"""What every HAL estimator shares: reading a table, and reporting a path."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from hal.covariates import Scaling, Table
+from hal.cv import Tuning
+from hal.design import Fit
+from hal.jit import Array
+from hal.path import Path
+
+
+class HALEstimator(BaseEstimator):
+    _table: Table
+    _scaling: Scaling
+    _fit: Fit
+
+    def _check_fitted(self) -> None:
+        check_is_fitted(self, "alpha_")
+
+    def _learn_table(self, X: Any) -> Array:
+        self._table = Table(X)
+        validate_data(self, X, skip_check_array=True)
+        return self._table.encode(X)
+
+    def _scaled(self, X: Any) -> Array:
+        """New rows as the basis sees them."""
+        self._check_fitted()
+        if self._table.labelled and isinstance(X, pd.DataFrame):
+            if missing := [label for label in self._table.labels if label not in X.columns]:
+                raise ValueError(f"X lacks columns that the fit has: {missing}.")
+            X = X[self._table.labels]
+        elif not isinstance(X, pd.DataFrame) and not self._table.encoders:
+            X = self._table.as_matrix(X)
+        validate_data(self, X, skip_check_array=True, reset=False)
+        return self._scaling.apply(self._table.encode(X))
+
+    def _keep(self, fit: Fit, path: Path, tuning: Tuning | None) -> None:
+        self._fit = fit
+        self.alpha_, self.l1_norm_, self.n_active_ = fit.alpha, fit.l1_norm, fit.n_active
+        self.order_ = path.design.order
+        length = path.extend(len(tuning.risk) if tuning else len(path.solutions))
+        solutions, free = path.solutions[:length], fit.n_free
+        missing = np.full(length, np.nan)
+        self.path_ = pd.DataFrame(
+            {
+                "alpha": path.alphas[:length],
+                "l1_norm": np.array([np.abs(s.coef[free:]).sum() for s in solutions]),
+                "n_active": np.array([len(s.ids) - free for s in solutions]),
+                "cv_risk": tuning.risk[:length] if tuning else missing,
+                "cv_se": tuning.se[:length] if tuning else missing,
+            },
+            copy=False,
+        )

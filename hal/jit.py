@@ -1,0 +1,62 @@
+"""How the numba kernels are compiled and where they are cached."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# Kernels allocate nothing, so they run without numba's reference counting, which would otherwise
+# cost more than the arithmetic on small problems. Infinities and NaNs keep their meaning.
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "_nrt": False,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz"},
+    "no_cfunc_wrapper": True,
+}
+
+
+def _cache_folder() -> str:
+    """A private folder on this machine's own disk, named after the sources.
+
+    numba notices an edit only in the file that defines a kernel, not in the files of its callees,
+    and its cache is not safe on a network file system.
+    """
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    texts = [text for path in sources if b"hal.jit import" in (text := path.read_bytes())]
+    kernels = b"".join(text for text in texts if b"@kernel" in text or b"@inner" in text)
+    digest = hashlib.sha256(kernels + repr(sorted(_OPTIONS)).encode()).hexdigest()[:16]
+    user = os.getuid() if os.name == "posix" else 0
+    root = Path(os.environ.get("NUMBA_CACHE_DIR", tempfile.gettempdir())) / f"halsim-{user}"
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if root.lstat().st_uid != user:
+        raise PermissionError(
+            f"{root} belongs to another user, so compiled code in it cannot be trusted. "
+            "Set NUMBA_CACHE_DIR to a folder of your own."
+        )
+    return str(root / digest)
+
+
+_CACHE = _cache_folder()
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, and keep the machine code on disk."""
+    config: Any = numba.config
+    before, config.CACHE_DIR = config.CACHE_DIR, _CACHE
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    finally:
+        config.CACHE_DIR = before
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)

@@ -1,0 +1,129 @@
+"""From an estimator's options and a table to the structure of its basis."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from hal.basis.knots import ALL
+from hal.basis.structure import Structure, list_sections
+from hal.covariates import Scaling, Table
+from hal.inputs import whole
+from hal.jit import Array
+
+MAX_ORDER = 5
+AUTO_ORDERS = (0, 1, 2)
+
+
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def is_word(value: Any, word: str) -> bool:
+    return isinstance(value, str) and value == word
+
+
+def read_orders(order: Any, auto: tuple[int, ...] = AUTO_ORDERS) -> list[int]:
+    if is_word(order, "auto"):
+        return list(auto)
+    if not as_list(order):
+        raise ValueError("order is an empty list.")
+    return sorted({whole(m, "order, unless 'auto',", 0, MAX_ORDER) for m in as_list(order)})
+
+
+def read_knots(n_knots: Any) -> tuple[int, ...]:
+    if is_word(n_knots, "auto"):
+        return ()
+    name = "n_knots, unless 'auto' or 'all',"
+    return tuple(
+        ALL if is_word(k, "all") else min(whole(k, name, 1), ALL - 1) for k in as_list(n_knots)
+    )
+
+
+def default_degree(p: int, n: int) -> int:
+    """The highest degree, up to 3, at which a pass over the basis stays affordable."""
+    pairs = p + math.comb(p, 2)
+    triples = pairs + math.comb(p, 3)
+    if p <= 5 or (p <= 12 and triples * n <= 2e5):
+        return 3
+    return 2 if p <= 10 or (p <= 100 and pairs * n <= 4e6) else 1
+
+
+def distinct_rows(x: Array, y: Array) -> int:
+    """The sample size that defaults follow: the same for a weight as for repeated rows."""
+    key = y.copy()
+    for column in x:
+        key = key * 0.7548776662 + column * (np.ptp(y) or 1.0)
+    return len(np.unique(key))
+
+
+def prepare(
+    table: Table,
+    x: Array,
+    y: Array,
+    weight: Array,
+    max_degree: Any,
+    n_knots: Any,
+    terms: Any = None,
+    unpenalized: Any = None,
+    monotone: Any = None,
+) -> tuple[Scaling, Array, Structure]:
+    """The scaling of the encoded covariates ``x``, their scaled values and the basis' structure."""
+    free = {
+        table.column(key, "unpenalized")
+        for key in as_list([] if unpenalized is None else unpenalized)
+    }
+    signs = _read_monotone(table, monotone, free)
+    column = np.array([j for j, _ in table.sources], int)
+    sign = np.array([signs.get(j, 0) for j in column.tolist()], int)
+    scaling = Scaling(x, y, weight, sign, np.array([j in free for j in column], bool))
+    x, column, sign = scaling.apply(x), column[scaling.kept].tolist(), sign[scaling.kept]
+    size = distinct_rows(x, y)
+    degree = (
+        None if is_word(max_degree, "auto") else whole(max_degree, "max_degree, unless 'auto',", 1)
+    )
+    if terms is None:
+        sources = {axis: j for axis, j in enumerate(column) if j not in free}
+        sections = list_sections(sources, degree or default_degree(len(sources), size))
+    else:
+        sections = _named_sections(table, terms, column, degree)
+    free_axes = tuple(axis for axis, j in enumerate(column) if j in free)
+    increasing = tuple(np.flatnonzero(sign).tolist())
+    if increasing and any({*s} & {*free_axes} and {*s} & {*increasing} for s in sections):
+        raise ValueError("terms has an interaction of a monotone and an unpenalized column.")
+    return scaling, x, Structure(sections, read_knots(n_knots), size, free_axes, increasing)
+
+
+def _read_monotone(table: Table, monotone: Any, free: set[int]) -> dict[int, int]:
+    if monotone is None:
+        return {}
+    if not isinstance(monotone, Mapping):
+        raise ValueError(f"monotone must map columns to +1 or -1; got {monotone!r}.")
+    signs = {}
+    for key, sign in monotone.items():
+        j = table.column(key, "monotone")
+        if sign not in (1, -1):
+            raise ValueError(f"monotone[{key!r}] must be +1 or -1; got {sign!r}.")
+        if j in table.encoders:
+            raise ValueError(f"monotone names {key!r}, which holds categories, not numbers.")
+        if j in free:
+            raise ValueError(f"Column {key!r} cannot be both monotone and unpenalized.")
+        signs[j] = sign
+    return signs
+
+
+def _named_sections(
+    table: Table, terms: Any, column: list[int], degree: int | None
+) -> list[tuple[int, ...]]:
+    """The sections of the named interactions and of all their parts."""
+    sections = set()
+    for term in as_list(terms):
+        named = sorted({table.column(key, "terms") for key in as_list(term)})
+        if degree is not None and len(named) > degree:
+            raise ValueError(f"terms has {term!r}, with more columns than max_degree={degree}.")
+        axes = [[axis for axis, j in enumerate(column) if j == source] for source in named]
+        for part in list_sections({k: k for k in range(len(axes))}, len(axes)):
+            sections |= {tuple(sorted(s)) for s in itertools.product(*(axes[k] for k in part))}
+    return sorted(sections, key=lambda section: (len(section), section))

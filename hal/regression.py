@@ -1,0 +1,280 @@
+"""HAL regression and classification as scikit-learn estimators."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import type_of_target
+
+from hal import inputs
+from hal.basis.structure import Axes, Catalogue
+from hal.cv import Runner, Tuning, cross_validate, held_out_loss, open_runner
+from hal.design import Design, Fit, regression_design
+from hal.estimator import HALEstimator
+from hal.folds import Splits, make_splits
+from hal.jit import Array
+from hal.loss import FAMILIES
+from hal.options import prepare, read_orders
+from hal.path import Path
+from hal.summary import term_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+BACKGROUND = 1000  # training rows kept for summary() and plot()
+
+
+class HALModel(HALEstimator):
+    """The fit that the regressor and the classifier share."""
+
+    family: str
+
+    def __init__(
+        self,
+        order: Any = "auto",
+        max_degree: Any = "auto",
+        n_knots: Any = "auto",
+        *,
+        alpha: float | None = None,
+        l1_bound: float | None = None,
+        cv: Any = 10,
+        selection: str = "min",
+        terms: Any = None,
+        unpenalized: Any = None,
+        monotone: Any = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.order = order
+        self.max_degree = max_degree
+        self.n_knots = n_knots
+        self.alpha = alpha
+        self.l1_bound = l1_bound
+        self.cv = cv
+        self.selection = selection
+        self.terms = terms
+        self.unpenalized = unpenalized
+        self.monotone = monotone
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None
+    ) -> Self:
+        """Fit to the rows of ``X``. Rows of one group stay in one fold; ``offset`` is added to
+        the linear predictor."""
+        self._fit_path(X, y, sample_weight, groups, offset)
+        return self
+
+    def summary(self) -> pd.DataFrame:
+        """The fit's terms, strongest first, in the names and units of the columns."""
+        self._check_fitted()
+        return term_table(self._fit, self._table, self._scaling, *self._background)
+
+    def plot(self) -> "Figure":
+        """The cross-validation curve, and the mean effect of each column that the fit uses."""
+        from hal.plots import plot_regression
+
+        self._check_fitted()
+        return plot_regression(self)
+
+    def _read_outcome(self, y: Any, weight: Array) -> Array:
+        raise NotImplementedError
+
+    def _fit_path(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None
+    ) -> tuple[Path, Tuning | None]:
+        """Fit, and hand back the path, which targets walk on from the chosen fit."""
+        orders = self._check_options()
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        inputs.same_rows(X=X, y=y, sample_weight=sample_weight, groups=groups, offset=offset)
+        x = self._learn_table(X)
+        weight = inputs.weights(sample_weight, x.shape[1])
+        y = self._read_outcome(y, weight)
+        groups = inputs.clusters(groups, len(y))
+        self._has_offset = offset is not None
+        offset = inputs.numeric(offset, "offset", len(y)) if self._has_offset else np.zeros(len(y))
+        splits: Splits = []
+        if len(orders) > 1 or (self.alpha is None and self.l1_bound is None):
+            stratify = self.family == "binomial"
+            splits = make_splits(self.cv, y, weight, groups, stratify, self.random_state)
+        if not (kept := weight > 0).all():
+            x, y, weight, offset = x[:, kept], y[kept], weight[kept], offset[kept]
+        options = (self.max_degree, self.n_knots, self.terms, self.unpenalized, self.monotone)
+        self._scaling, x, structure = prepare(self._table, x, y, weight, *options)
+        self.max_degree_ = max(map(len, structure.sections), default=0)
+        rows = np.s_[:: -(-len(y) // BACKGROUND)]
+        self._background = x[:, rows].copy(), weight[rows].copy()
+        axes = Axes(x, weight)
+        catalogues = [Catalogue(axes, structure, order) for order in orders]
+        catalogues = [c for c in catalogues if c is catalogues[0] or any(c.orders)]
+        for catalogue in catalogues:
+            catalogue.check_size((section, len(section)) for section in structure.sections)
+        family = FAMILIES[self.family]
+        designs = (regression_design(catalogue, y, offset, family) for catalogue in catalogues)
+        with open_runner(self.n_jobs, self.verbose) as runner:
+            fit, path, tuning = self._select(designs, splits, runner)
+        self._keep(fit, path, tuning)
+        return path, tuning
+
+    def _check_options(self) -> list[int]:
+        inputs.one_of(self.family, "family", FAMILIES)
+        inputs.one_of(self.selection, "selection", ("min", "1se"))
+        if self.alpha is not None and self.l1_bound is not None:
+            raise ValueError("Give alpha or l1_bound, not both: each fixes the other.")
+        for name in ("alpha", "l1_bound"):
+            if getattr(self, name) is not None:
+                inputs.number(getattr(self, name), name, 0)
+        return read_orders(self.order)
+
+    def _select(
+        self, designs: Iterator[Design], splits: Splits, runner: Runner
+    ) -> tuple[Fit, Path, Tuning | None]:
+        """The order of least cross-validated risk, at its chosen or fixed penalty."""
+        if self.alpha is None and self.l1_bound is None:
+            tunings = (cross_validate(design, splits, runner) for design in designs)
+            tuning = min(tunings, key=lambda tuning: tuning.comparable_risk)
+            path = tuning.path
+            return path.at(path.alphas[tuning.choose(self.selection)]), path, tuning
+        fits = (
+            (
+                path.with_norm(self.l1_bound) if self.alpha is None else path.at(self.alpha),
+                path,
+                None,
+            )
+            for path in map(Path, designs)
+        )
+        return min(fits, key=lambda fit: held_out_loss(fit[1], fit[0].alpha, splits, runner))
+
+    def _linear_predictor(self, X: Any, offset: Any) -> Array:
+        x = self._scaled(X)
+        if offset is None and self._has_offset:
+            raise ValueError("The fit has an offset, so predictions need one; pass zeros for none.")
+        eta = self._fit.linear_predictor(x)
+        return eta if offset is None else eta + inputs.numeric(offset, "offset", len(eta))
+
+
+class HALRegressor(RegressorMixin, HALModel):
+    """The highly adaptive lasso for a numeric outcome.
+
+    Minimises ``sum(w * loss) / sum(w) + alpha * |beta|_1`` over products of steps (order 0) or
+    splines (higher orders) of the covariates, rescaled to [0, 1].
+
+    Parameters
+    ----------
+    order : 0 to 5, a list of those, or "auto" (0, 1 and 2). Cross-validation picks from a list.
+    max_degree : the most covariates in one interaction, or "auto".
+    n_knots : knots per covariate: a count, a count for each degree, "all" or "auto".
+    family : "gaussian", "binomial" (any outcome in [0, 1]) or "poisson".
+    alpha, l1_bound : a fixed penalty, or a fixed bound on the norm. By default, cross-validated.
+    cv : a number of folds, a scikit-learn splitter, or pairs of training and held-out rows.
+    selection : "min", or "1se" for the largest penalty within one standard error of it.
+    terms : the columns and tuples of columns that may enter, each tuple with all its parts.
+    unpenalized : columns that enter linearly, free of the penalty.
+    monotone : ``{column: +1 or -1}``. These columns enter as steps at every order.
+    random_state : seeds the folds.
+    n_jobs : threads over folds; -1 for all cores.
+    verbose : report progress on standard error.
+
+    Attributes
+    ----------
+    alpha_, l1_norm_, n_active_, order_, max_degree_ : the chosen fit.
+    path_ : DataFrame of alpha, l1_norm, n_active, cv_risk and cv_se, for the chosen order.
+    """
+
+    def __init__(
+        self,
+        order: Any = "auto",
+        max_degree: Any = "auto",
+        n_knots: Any = "auto",
+        *,
+        family: str = "gaussian",
+        alpha: float | None = None,
+        l1_bound: float | None = None,
+        cv: Any = 10,
+        selection: str = "min",
+        terms: Any = None,
+        unpenalized: Any = None,
+        monotone: Any = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(
+            order,
+            max_degree,
+            n_knots,
+            alpha=alpha,
+            l1_bound=l1_bound,
+            cv=cv,
+            selection=selection,
+            terms=terms,
+            unpenalized=unpenalized,
+            monotone=monotone,
+            random_state=random_state,
+            n_jobs=n_jobs,
+            verbose=verbose,
+        )
+        self.family = family
+
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        """The expected outcome."""
+        eta = self._linear_predictor(X, offset)
+        return FAMILIES[self.family].mean(eta)
+
+    def _read_outcome(self, y: Any, weight: Array) -> Array:
+        y = inputs.numeric(y, "y", len(weight))
+        low, high = FAMILIES[self.family].support
+        problem = f"y is outside [{low}, {high}], the range of the {self.family} family,"
+        inputs.refuse_rows((y < low) | (y > high), problem)
+        return y
+
+
+class HALClassifier(ClassifierMixin, HALModel):
+    """The highly adaptive lasso for an outcome with two labels.
+
+    It takes the parameters of `HALRegressor`, except ``family``, and has its attributes.
+    """
+
+    family = "binomial"
+
+    def decision_function(self, X: Any, offset: Any = None) -> Array:
+        """The log odds of the second of ``classes_``."""
+        return self._linear_predictor(X, offset)
+
+    def predict_proba(self, X: Any, offset: Any = None) -> Array:
+        return expit(np.outer(self.decision_function(X, offset), [-1, 1]))
+
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        likelier = self.decision_function(X, offset) > 0
+        return self.classes_[likelier.astype(int)]
+
+    def _read_outcome(self, y: Any, weight: Array) -> Array:
+        y = inputs.labels(y, "y", len(weight))
+        if y.dtype.kind in "fc":
+            inputs.numeric(y, "y")
+        classes = np.unique(y[weight > 0])
+        if len(classes) == 1:
+            raise ValueError(
+                f"y has only one class, {classes.tolist()[0]!r}; a classifier needs two."
+            )
+        if len(classes) > 2:
+            raise ValueError(
+                f"Only binary classification is supported, but y is {type_of_target(y, 'y')} with "
+                f"{len(classes)} values. For fractions, use HALRegressor(family='binomial')."
+            )
+        self.classes_ = classes
+        return (y == classes[1]).astype(np.float64)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags

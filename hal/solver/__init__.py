@@ -1,0 +1,1 @@
+"""The one lasso solver: proximal Newton steps on a working set, certified on the whole basis."""

@@ -1,0 +1,114 @@
+"""Which terms join and leave the working set."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hal.basis.layout import Basis
+from hal.basis.scores import Scratch, score_block
+from hal.jit import Array, inner
+from hal.solver.active_set import ACTIVE, KNOWN, SIZE, TIE, WorkingSet
+
+PATIENCE = 1  # penalties for which an inactive term keeps its slot
+
+
+class Screen(NamedTuple):
+    """What a fit knows of the whole basis."""
+
+    eligible: Array  # false for knots that no training row has
+    member: Array  # of the working set
+    scores: Array
+    peak: Array  # each block's largest pull when it was last scored
+    fresh: Array  # blocks scored at the current coefficients
+
+
+@inner
+def rescore(basis: Basis, screen: Screen, scratch: Scratch, least_peak: float) -> int:
+    """Score the stale blocks whose peak reaches ``least_peak``; count those left stale."""
+    stale = 0
+    for b in range(len(basis.blocks)):
+        if screen.fresh[b]:
+            continue
+        if screen.peak[b] < least_peak:
+            stale += 1
+            continue
+        block = basis.blocks[b]
+        score_block(basis, block, scratch, screen.scores)
+        scores, eligible = screen.scores[block.first : block.last], screen.eligible[block.first :]
+        positive = basis.positive[block.first :]
+        # Non-negative floats order as their bits do, and an integer maximum vectorises.
+        peak = 0
+        for j in range(len(scores)):
+            pull = scores[j] if positive[j] else abs(scores[j])
+            peak = max(peak, np.float64(pull if eligible[j] else 0.0).view(np.int64))
+        screen.peak[b], screen.fresh[b] = np.int64(peak).view(np.float64), True
+    return stale
+
+
+@inner
+def _rank(ws: WorkingSet, count: int, most: int, term: int, pull: float) -> int:
+    """Insert a candidate among the best ``most``, which wait beyond the slots in use."""
+    ids, pulls = ws.ids[ws.counts[SIZE] :], ws.score[ws.counts[SIZE] :]
+    place = count
+    while place > 0 and pull > pulls[place - 1] * TIE:
+        if place < most:
+            ids[place], pulls[place] = ids[place - 1], pulls[place - 1]
+        place -= 1
+    if place < most:
+        ids[place], pulls[place] = term, pull
+    return min(count + 1, most)
+
+
+@inner
+def recruit(basis: Basis, screen: Screen, ws: WorkingSet, threshold: float, most: int) -> int:
+    """Add up to ``most`` terms that pull harder than ``threshold``, and count them.
+
+    Adjacent terms are nearly equal, so a run of them sends only its strongest.
+    """
+    count, scores, eligible = 0, screen.scores, screen.eligible
+    for b in range(len(basis.blocks)):
+        if screen.peak[b] <= threshold:
+            continue
+        best, leader = threshold, -1
+        for term in range(np.uint64(basis.blocks[b].first), np.uint64(basis.blocks[b].last)):
+            pull = abs(scores[term])
+            if (pull <= threshold and leader < 0) or not eligible[term]:
+                continue
+            if basis.positive[term]:
+                pull = scores[term]
+            if pull > best:
+                best, leader = pull * TIE, np.int64(term)
+            elif pull <= threshold and leader >= 0:
+                if not screen.member[leader]:
+                    count = _rank(ws, count, most, leader, best)
+                best, leader = threshold, -1
+        if leader >= 0 and not screen.member[leader]:
+            count = _rank(ws, count, most, leader, best)
+    for slot in range(ws.counts[SIZE], ws.counts[SIZE] + count):
+        screen.member[ws.ids[slot]] = True
+        ws.score[slot] = scores[ws.ids[slot]]
+        ws.coef[slot] = ws.sign[slot] = 0.0
+        ws.idle[slot] = 0
+    ws.counts[SIZE] += count
+    return count
+
+
+@inner
+def retire(ws: WorkingSet, member: Array, n_free: int) -> None:
+    """Free the slots of terms that have stayed inactive, by moving the last slots into them."""
+    for slot in range(ws.counts[SIZE] - 1, n_free - 1, -1):
+        ws.idle[slot] = 0 if ws.sign[slot] != 0.0 else ws.idle[slot] + 1
+        if ws.idle[slot] <= PATIENCE:
+            continue
+        last = ws.counts[SIZE] - 1
+        member[ws.ids[slot]] = False
+        ws.ids[slot], ws.coef[slot], ws.sign[slot] = ws.ids[last], ws.coef[last], ws.sign[last]
+        ws.score[slot], ws.idle[slot] = ws.score[last], ws.idle[last]
+        for other in range(last):
+            ws.gram[slot, other] = ws.gram[other, slot] = ws.gram[last, other]
+        ws.gram[slot, slot] = ws.gram[last, last]
+        for i in range(ws.counts[ACTIVE]):
+            if ws.order[i] == last:
+                ws.order[i] = slot
+        ws.counts[SIZE] = last
+    ws.counts[KNOWN] = min(ws.counts[KNOWN], ws.counts[SIZE])
