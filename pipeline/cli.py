@@ -1,0 +1,307 @@
+"""The `halsim` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pipeline.errors import HalsimError, printable, unknown, users_traceback
+from pipeline.threads import ONE_THREAD
+
+app = typer.Typer(
+    help="Run Monte Carlo studies that resume, extend and never lose work.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")]
+
+
+def _option(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help)
+
+
+def _flag(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+@app.command()
+def run(
+    study: Annotated[
+        str,
+        typer.Argument(metavar="STUDY", help="A built-in name, FILE.py[:NAME] or MODULE:NAME."),
+    ],
+    out: Annotated[Path, _option("--out", "DIR", "The run's folder.")],
+    settings: Annotated[
+        list[str] | None, _option("--set", "FACTOR=A,B", "Other values for a factor. Repeatable.")
+    ] = None,
+    replicates: Annotated[float | None, _option("--replicates", "N", "Replicates a cell.")] = None,
+    seed: Annotated[int | None, _option("--seed", "N", "Another seed than the study's.")] = None,
+    methods: Annotated[list[str] | None, _option("--methods", "A,B", "Only these methods.")] = None,
+    workers: Annotated[
+        int | None, _option("--workers", "K", "Local processes. Default: one for each core.")
+    ] = None,
+    timeout: Annotated[
+        str | None, _option("--timeout", "SECONDS", "Time allowed for one call of a method.")
+    ] = None,
+    memory: Annotated[
+        str | None, _option("--memory", "SIZE", "Memory allowed for one replicate, like 4GB.")
+    ] = None,
+    redo: Annotated[
+        list[str] | None, _option("--redo", "METHOD", "Replace this method's stored results.")
+    ] = None,
+    keep_stored: Annotated[
+        bool, _flag("--keep-stored", "Accept edited code if stored replicates come out the same.")
+    ] = False,
+    retry_failed: Annotated[
+        bool, _flag("--retry-failed", "Run failed replicates again, on the same data.")
+    ] = False,
+    target_mcse: Annotated[
+        float | None,
+        _option("--target-mcse", "SE", "Add replicates until each cell has this Monte Carlo SE."),
+    ] = None,
+    target_measure: Annotated[
+        str, _option("--target-measure", "NAME", "The measure that --target-mcse is about.")
+    ] = "coverage",
+    max_replicates: Annotated[
+        float, _option("--max-replicates", "N", "The most that --target-mcse runs in a cell.")
+    ] = 1_000_000,
+    report: Annotated[bool, _flag("--report/--no-report", "Draw figures and report.html.")] = True,
+) -> None:
+    """Run a study. Run it again to resume or extend it."""
+    from pipeline import driver
+    from pipeline.loading import load_study
+
+    loaded = load_study(study)
+    with _stopping_on_signals():
+        driver.run(
+            study,
+            out,
+            workers=workers,
+            grid=_parse_settings(settings, loaded.grid),
+            replicates=replicates,  # type: ignore[arg-type]
+            seed=seed,
+            methods=_names(methods, loaded.methods) if methods else None,
+            redo=_names(redo, loaded.methods),
+            keep_stored=keep_stored,
+            retry_failed=retry_failed,
+            timeout=timeout,
+            memory=memory,
+            target_mcse=target_mcse,
+            target_measure=target_measure,
+            max_replicates=max_replicates,  # type: ignore[arg-type]
+            report=report,
+        )
+    _say_where(out, report)
+
+
+@app.command()
+def status(
+    folder: Folder,
+    failures: Annotated[bool, _flag("--failures", "Show a traceback for each cause.")] = False,
+) -> None:
+    """Show how far a run has come, and what failed."""
+    from pipeline.status import describe_state, read_state
+    from pipeline.store.arrays import RESULTS
+    from pipeline.store.files import current
+    from pipeline.store.lock import live_run
+
+    if not current(folder / RESULTS).exists() and (live := live_run(folder)):
+        _print(f"Starting ({live['holder']}). Nothing is stored yet.")
+    else:
+        _print(describe_state(read_state(folder), failures))
+
+
+@app.command()
+def summary(
+    folder: Folder,
+    format: Annotated[str, _option("--format", "KIND", "table, csv, markdown or latex.")] = "table",
+    measures: Annotated[
+        list[str] | None, _option("--measures", "A,B", "The columns to show, or all.")
+    ] = None,
+    reference: Annotated[
+        str | None, _option("--reference", "ESTIMATOR", "Add the precision gain over this one.")
+    ] = None,
+) -> None:
+    """Print the performance measures, with Monte Carlo standard errors in brackets."""
+    from pipeline.store.reader import open_results
+    from pipeline.summary import summarize
+    from pipeline.tables import render
+
+    summarized = summarize(open_results(folder), reference)
+    _print(render(summarized, format, _names(measures, summarized.data_vars)))
+
+
+@app.command()
+def report(
+    folder: Folder,
+    study: Annotated[
+        str | None, _option("--study", "STUDY", "Where the study's own figures are defined.")
+    ] = None,
+) -> None:
+    """Write the summary, the figures and report.html from what is stored."""
+    from pipeline.loading import load_study
+    from pipeline.outputs import write_outputs
+    from pipeline.replaying import original_study
+    from pipeline.store.arrays import Results
+
+    results = Results.of_run(folder)
+    try:
+        found = load_study(study) if study else original_study(results)
+    except HalsimError as error:
+        if study:
+            raise
+        warnings.warn(f"The study's own figures are not drawn again. {error}", stacklevel=1)
+        found = None
+    write_outputs(results.path.parent, found.figures if found else None)
+    _say_where(folder, report=True)
+
+
+@app.command()
+def replay(
+    folder: Folder,
+    replicate: Annotated[int, _option("--replicate", "N", "The replicate's number, from 0.")],
+    settings: Annotated[
+        list[str] | None, _option("--set", "FACTOR=VALUE", "The cell. Repeatable.")
+    ] = None,
+    methods: Annotated[list[str] | None, _option("--methods", "A,B", "Only these methods.")] = None,
+    study: Annotated[
+        str | None, _option("--study", "STUDY", "Where the study is, if it has moved.")
+    ] = None,
+    debug: Annotated[bool, _flag("--pdb", "Open the debugger at an exception.")] = False,
+) -> None:
+    """Run one replicate in this process, and compare it with the stored one."""
+    os.environ.update(ONE_THREAD)
+    import faulthandler
+    import pdb
+
+    from pipeline.replaying import one_cell, replay_stored
+    from pipeline.store.arrays import Results
+
+    results = Results.of_run(folder)
+    cell = one_cell(results.layout.grid | _parse_settings(settings, results.layout.grid))
+    faulthandler.enable(sys.__stderr__ or 2)
+    try:
+        chosen = _names(methods, results.layout.methods)
+        for line in replay_stored(results, cell, replicate, chosen, study):
+            _print(line)
+    except HalsimError:
+        raise
+    except Exception as error:
+        _print(users_traceback(error), err=True)
+        if debug:
+            pdb.post_mortem(error.__traceback__)
+        raise typer.Exit(1) from None
+
+
+@app.command("list")
+def list_studies() -> None:
+    """List the built-in studies."""
+    from pipeline.loading import installed_studies, load_study
+
+    for name in sorted(installed_studies()):
+        try:
+            study = load_study(name)
+        except HalsimError as error:
+            _print(f"{name}\n  Cannot be loaded: {str(error).splitlines()[-1]}")
+            continue
+        grid = "; ".join(f"{f}={','.join(map(str, levels))}" for f, levels in study.grid.items())
+        _print(f"{name}\n  {study.description}\n  methods: {', '.join(study.methods)}")
+        _print(f"  grid: {grid or 'one cell'}\n  replicates: {study.replicates:,}")
+
+
+@app.command()
+def new(
+    file: Annotated[Path, typer.Argument(metavar="FILE.py", help="The file to write.")],
+) -> None:
+    """Write a working study to edit."""
+    import shlex
+
+    if file.suffix != ".py":
+        raise HalsimError(f"A study's file name ends in .py, as in {file}.py.")
+    if file.exists():
+        raise HalsimError(f"{file} already exists.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text((Path(__file__).parent / "templates" / "study.py.txt").read_text())
+    command = shlex.join(["halsim", "run", str(file), "--out", f"results/{file.stem}"])
+    _print(f"Wrote {file}. Run it with:\n  {command}")
+
+
+@contextmanager
+def _stopping_on_signals() -> Iterator[None]:
+    from pipeline.signals import Interrupted
+
+    try:
+        yield
+    except Interrupted as stop:
+        _print(f"Stopped by {stop}. Finished replicates are stored: run again to go on.", err=True)
+        raise typer.Exit(128 + stop.signum) from None
+
+
+def _parse_settings(settings: list[str] | None, grid: Mapping[str, Any]) -> dict[str, Any]:
+    from pipeline.grid import parse_level
+
+    parsed: dict[str, Any] = {}
+    for setting in settings or ():
+        named = [factor for factor in grid if setting.startswith(f"{factor}=")]
+        factor = max(named, key=len, default=setting.partition("=")[0].strip())
+        if "=" not in setting:
+            raise HalsimError(f"--set takes FACTOR=VALUES, like n=250,1000, not {setting!r}.")
+        if factor not in grid:
+            raise unknown("factor", factor, grid)
+        text = setting[len(factor) :].partition("=")[2]
+        if (
+            "=" in text
+            and text not in grid[factor]
+            and text.rpartition(",")[2].split("=")[0] in grid
+        ):
+            raise HalsimError(f"Give each factor its own --set, not {setting!r}.")
+        texts = [text] if text in grid[factor] else text.strip("[]").split(",")
+        parsed.setdefault(factor, []).extend(parse_level(factor, t, grid[factor]) for t in texts)
+    return parsed
+
+
+def _names(values: list[str] | None, known: Mapping[Any, Any]) -> list[str]:
+    """Names given one to an option or with commas. A known name may itself hold a comma."""
+    split = ([value] if value in known else value.split(",") for value in values or ())
+    return [name if name in known else name.strip() for names in split for name in names]
+
+
+def _say_where(folder: Path, report: bool) -> None:
+    from pipeline.status import read_state, totals
+    from pipeline.store.arrays import RESULTS
+    from pipeline.store.folder import FIGURES, REPORT, SUMMARY
+
+    state = read_state(folder)
+    _print(totals(state) + (" `halsim status` shows the failures." if state.failed else ""))
+    _print(f"Results: {folder / RESULTS}\nSummary: {folder / SUMMARY}")
+    if report:
+        figures = sorted((folder / FIGURES).glob("*.png"), key=os.path.getmtime)
+        _print(
+            "Figures: " + "\n         ".join(map(str, figures)) + f"\nReport:  {folder / REPORT}"
+        )
+
+
+def _print(text: str, err: bool = False) -> None:
+    typer.echo(printable(text), err=err)
+
+
+def main() -> None:
+    """Exit with 1 after an error, 2 after wrong usage, and 128 plus its number after a signal."""
+    warnings.formatwarning = lambda message, *where, **more: f"Warning: {message}\n"
+    try:
+        app(prog_name="halsim")
+    except HalsimError as error:
+        _print(f"Error: {error}", err=True)
+        sys.exit(1)
+    except OSError as error:
+        _print(f"Error: {error}. Whatever was stored before is safe.", err=True)
+        sys.exit(1)

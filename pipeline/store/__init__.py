@@ -1,0 +1,1 @@
+"""A run's folder: the results store, its one writer, its readers and the log of failures."""

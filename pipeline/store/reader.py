@@ -1,0 +1,95 @@
+"""A run's results as an `xarray.Dataset`."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+from uuid import uuid4
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pipeline.errors import HalsimError
+from pipeline.store.arrays import STATUS_ATTRIBUTES, Results, blank, labels
+from pipeline.store.layout import FORMAT, Tile
+
+MAX_LOADED_BYTES = 200e6
+
+T = TypeVar("T")
+
+
+def open_results(folder: str | Path) -> xr.Dataset:
+    """The results in a run's folder, finished or not.
+
+    The dimensions are each factor, `estimator` and `replicate`. Results up to 200 MB are in memory;
+    larger ones are Dask arrays that read the store on demand.
+    """
+    return read_steadily(folder, _dataset)
+
+
+def read_steadily(folder: str | Path, read: Callable[[Results], T]) -> T:
+    """`read` the store, and again if a live run replaced it by a larger one meanwhile."""
+    for _ in range(5):
+        try:
+            results = Results.of_run(folder)
+            value = read(results)
+        except (FileNotFoundError, KeyError):
+            continue
+        if not results.was_replaced():
+            return value
+    raise HalsimError(f"The store in {folder} is incomplete, or keeps changing while it is read.")
+
+
+def _dataset(results: Results) -> xr.Dataset:
+    layout, record = results.layout, results.record
+    small = math.prod(layout.shape) * len(layout.variables) * 8 <= MAX_LOADED_BYTES
+    columns = _loaded(results) if small else _lazy(results)
+    variables: dict[str, Any] = {
+        name: (layout.dimensions, columns[name]) for name in layout.variables
+    }
+    variables["status"] = (layout.dimensions, columns["status"], STATUS_ATTRIBUTES)
+    variables |= {name: (list(layout.grid), values) for name, values in results.truths().items()}
+    coordinates = labels(layout) | {"replicate": pd.RangeIndex(layout.replicates)}
+    attributes = {name: v for name, v in asdict(record).items() if name not in ("code", "request")}
+    return xr.Dataset(variables, coordinates, {"halsim_format": FORMAT, **attributes})
+
+
+def _loaded(results: Results) -> dict[str, Any]:
+    layout = results.layout
+    columns = blank(tuple(slice(0, length) for length in layout.shape), layout.variables)
+    for tile in filter(results.is_written, results.tiles()):
+        for name, values in results.read(tile).items():
+            columns[name][tile] = values
+    return columns
+
+
+def _lazy(results: Results) -> dict[str, Any]:
+    import dask.array as da
+
+    variables = results.layout.variables
+    damaged = [tile for tile in results.tiles() if results.read_sound(tile, variables) is None]
+    chunks = da.core.normalize_chunks(results.chunks, results.layout.shape)
+    return {
+        name: da.map_blocks(
+            _TileReader(results, name, damaged),
+            name=f"results-{uuid4().hex}",
+            chunks=chunks,
+            meta=np.empty((0,) * len(chunks), np.int8 if name == "status" else np.float64),
+        )
+        for name in (*variables, "status")
+    }
+
+
+class _TileReader:
+    def __init__(self, results: Results, name: str, damaged: list[Tile]) -> None:
+        self.results, self.name, self.damaged = results, name, damaged
+
+    def __call__(self, block_info: Any = None) -> np.ndarray:
+        tile = tuple(slice(*ends) for ends in block_info[None]["array-location"])
+        variables = [] if self.name == "status" else [self.name]
+        columns = None if tile in self.damaged else self.results.read_sound(tile, variables)
+        if self.results.was_replaced():
+            raise HalsimError("The store has grown since it was opened: call open_results again.")
+        return (columns or blank(tile, variables))[self.name]
