@@ -1,5 +1,6 @@
 """Cross-validation along the path: folds advance together and stop once the risk has turned."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ from hal.jit import Array
 from hal.path import Path
 from hal.solver.lasso import Solution
 
-PATIENCE = 6  # steps past the least risk before the path may stop
+LEAST_WAIT, MOST_WAIT = 3, 24  # steps past the least risk before the path may, and must, stop
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def cross_validate(design: Design, splits: Splits, runner: Runner) -> Tuning:
     weights = np.array([design.weight[test].sum() for _, test in splits])
     least = np.array([design.weight[test] @ design.least_loss[test] for _, test in splits])
     folds: list[list[Solution]] = [[] for _ in splits]
-    done, goal = 0, 2 * PATIENCE
+    done, goal = 0, 12
     while done < min(goal, len(path.alphas)):
         wanted = path.alphas[done:goal]
         found = runner.map(lambda lasso, wanted=wanted: lasso.solve(wanted), lassos)
@@ -129,7 +130,11 @@ def _goal(record: int, done: int, folds: list[list[Solution]]) -> int:
     The risk can rest while the penalty falls towards the scale of the next feature, so it has
     turned only if the fits have also grown.
     """
-    if done <= record + PATIENCE:
-        return record + PATIENCE + 1
-    before, now = (np.mean([len(fold[i].ids) for fold in folds]) for i in (record, done - 1))
-    return done if now >= 1.1 * before + 5 else min(done + 3, record + 4 * PATIENCE)
+    if done <= record + LEAST_WAIT:
+        return record + LEAST_WAIT + 1
+    before, earlier, now = (
+        sum(len(fold[step].ids) for fold in folds) / len(folds)
+        for step in (record, done - 2, done - 1)
+    )
+    steps = math.ceil((1.1 * before + 15 - now) / max(2 * (now - earlier), 4))
+    return min(done + steps, record + MOST_WAIT)

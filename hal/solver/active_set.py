@@ -31,7 +31,6 @@ class WorkingSet(NamedTuple):
     coef: Array
     sign: Array  # of the penalty's slope: 0 for inactive and unpenalised slots
     score: Array
-    idle: Array  # penalties since the slot was last active
     order: Array  # the slot in each column of the factor
     gram: Array
     factor: Array  # upper triangular
@@ -39,14 +38,11 @@ class WorkingSet(NamedTuple):
 
 
 def make_working_set(capacity: int) -> WorkingSet:
-    whole, real = np.zeros((3, capacity), np.int64), np.zeros((3, capacity))
+    (ids, order), (coef, sign, score) = np.zeros((2, capacity), np.int64), np.zeros((3, capacity))
     # A row length that is no power of two keeps a column's entries in different cache sets.
     gram, factor = np.empty((2, capacity, capacity + 4))
-    return WorkingSet(
-        np.zeros(4, np.int64),
-        *(whole[0], real[0], real[1], real[2], whole[1], whole[2]),
-        *(gram, factor, np.empty((5, capacity))),
-    )
+    counts, work = np.zeros(4, np.int64), np.empty((5, capacity))
+    return WorkingSet(counts, ids, coef, sign, score, order, gram, factor, work)
 
 
 @inner

@@ -49,10 +49,10 @@ class Lasso:
             np.zeros(terms, bool),
             np.empty(terms),
             np.zeros(blocks),
-            np.empty(blocks, bool),
+            np.zeros(blocks, bool),
         )
         screen.member[: basis.n_free] = True
-        used = np.empty(len(basis.stairs.profiles), bool)
+        used = np.ones(len(basis.stairs.profiles), bool)
         self._state = State(ws, screen, np.empty(curvature_size(basis)), used)
 
     def largest_alpha(self) -> float:

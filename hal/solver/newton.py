@@ -22,7 +22,7 @@ from hal.solver.screening import Screen, recruit, rescore, retire
 
 SOLVED, FULL, STALLED = range(3)
 MAX_ROUNDS = 1000
-HOT = 0.8  # blocks that pull less than this share of alpha are scored only to certify
+HOT = 0.9  # blocks that pull less than this share of alpha are scored only to certify
 
 
 class State(NamedTuple):
@@ -143,7 +143,6 @@ def solve_path(
         if rounds > MAX_ROUNDS:
             return done, STALLED
         if moved:
-            _mark_stale(basis, state)
             predict(basis, ws.ids[:size], ws.coef[:size], scratch)
             renew = sample.family != GAUSSIAN and counts[AGE] >= 2 + size // 16
             if renew:
@@ -157,15 +156,15 @@ def solve_path(
             # The loss curves more than the model did, so the step may have gone uphill.
             share = min(max(expected / _bend(ws), 0.1), 0.5)
             _shorten(ws, share)
+            _mark_stale(basis, state)
             expected *= share
             counts[KNOWN] = 0
             continue
         gap = _kkt_gap(ws, n_free, basis.positive, alpha)
-        most = 12 + counts[ACTIVE] // 4
+        most = 6 + counts[ACTIVE] // 8
         if size + most > len(ws.ids):
             return done, FULL
-        margin = slack if rounds == 1 else max(slack, gap)
-        added = recruit(basis, screen, ws, alpha + margin, most)
+        added = recruit(basis, screen, ws, alpha + max(slack, gap), most)
         known, counts[KNOWN] = counts[KNOWN], counts[SIZE]
         if known < counts[SIZE]:
             extend_gram(basis, ws.ids[: counts[SIZE]], known, state.curvature, scratch, ws.gram)
@@ -176,6 +175,7 @@ def solve_path(
         if moved:
             counts[AGE] += added == 0 and rounds > 1
             expected = _newton_step(ws, n_free, basis.positive, alpha, slack / 2)
+            _mark_stale(basis, state)
         elif not stale:
             _record(ws, n_free, record, done)
             record.held_out_loss[done] = total_loss(

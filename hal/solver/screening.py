@@ -9,8 +9,6 @@ from hal.basis.scores import Scratch, score_block
 from hal.jit import Array, inner
 from hal.solver.active_set import ACTIVE, KNOWN, SIZE, TIE, WorkingSet
 
-PATIENCE = 1  # penalties for which an inactive term keeps its slot
-
 
 class Screen(NamedTuple):
     """What a fit knows of the whole basis."""
@@ -88,22 +86,20 @@ def recruit(basis: Basis, screen: Screen, ws: WorkingSet, threshold: float, most
         screen.member[ws.ids[slot]] = True
         ws.score[slot] = scores[ws.ids[slot]]
         ws.coef[slot] = ws.sign[slot] = 0.0
-        ws.idle[slot] = 0
     ws.counts[SIZE] += count
     return count
 
 
 @inner
 def retire(ws: WorkingSet, member: Array, n_free: int) -> None:
-    """Free the slots of terms that have stayed inactive, by moving the last slots into them."""
+    """Free the slots of inactive terms, by moving the last slots into them."""
     for slot in range(ws.counts[SIZE] - 1, n_free - 1, -1):
-        ws.idle[slot] = 0 if ws.sign[slot] != 0.0 else ws.idle[slot] + 1
-        if ws.idle[slot] <= PATIENCE:
+        if ws.sign[slot] != 0.0:
             continue
         last = ws.counts[SIZE] - 1
         member[ws.ids[slot]] = False
         ws.ids[slot], ws.coef[slot], ws.sign[slot] = ws.ids[last], ws.coef[last], ws.sign[last]
-        ws.score[slot], ws.idle[slot] = ws.score[last], ws.idle[last]
+        ws.score[slot] = ws.score[last]
         for other in range(last):
             ws.gram[slot, other] = ws.gram[other, slot] = ws.gram[last, other]
         ws.gram[slot, slot] = ws.gram[last, last]
