@@ -7,10 +7,10 @@ replicates, computed again, see what digests cannot: a data file, or an upgraded
 import itertools
 import math
 import shlex
-import warnings
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from pipeline.comparison import differences, numbers
 from pipeline.errors import HalsimError
 from pipeline.fingerprint import SCHEME
 from pipeline.grid import cell_key, cells, describe
@@ -20,17 +20,12 @@ from pipeline.shipping import Code
 from pipeline.store.arrays import Results
 from pipeline.store.survey import Sample, stored_values
 from pipeline.study import Study
-from pipeline.trial import COMPILE_SECONDS, run_once
+from pipeline.trial import COMPILE_SECONDS, run_once, warn_erratic
 
 _FEWEST_PROBES = 2
 _MOST_PROBES = 6
 _MOST_THOROUGH_PROBES = 200
 _PROBE_SECONDS = 1.0
-# Processors round differently, and a login node's need not be the workers'.
-_RELATIVE_TOLERANCE = 1e-7
-_ABSOLUTE_TOLERANCE = 1e-12
-
-Numbers = dict[tuple[str, str], float]
 
 
 def check_same_study(results: Results, study: Study) -> None:
@@ -70,22 +65,29 @@ class Audit:
         # A redo that was interrupted carries on, rather than throwing its own work away.
         resumed = {m for m in redo if stamps.get(m, {}).get("redoing") and m in self.study.methods}
         dropped = set(redo) - resumed
-        reasons = {}
-        for method in (method for method in self.samples if method not in dropped):
+        reasons: dict[str, str] = {}
+        stored = [method for method in self.samples if method not in dropped]
+        for method in sorted(stored, key=lambda method: method not in methods):
+            # A method that is left out must still have seen the data that the others will see.
             edit = self._edit(method)
-            if method not in methods and edit != "generate":
-                continue
-            if edit and not self.keep_stored:
-                edited = "its code" if edit == "method" else "generate"
-                reasons[method] = f"{edited}, or something that it uses, was edited"
-            elif method in self.study.methods:
-                thorough = bool(edit) or stamps[method]["scheme"] != SCHEME
-                if difference := self._probe(method, thorough):
-                    reasons[method] = difference
+            concerned = (
+                method in methods or edit == "generate" or not (edit or self.probes or reasons)
+            )
+            if concerned and (reason := self._change(method, edit)):
+                reasons[method] = reason
         dropped |= resumed & reasons.keys()
         if refused := {method: why for method, why in reasons.items() if method not in resumed}:
             raise self._refusal(refused, redo)
         return dropped
+
+    def _change(self, method: str, edit: str | None) -> str | None:
+        if edit and not self.keep_stored:
+            edited = "its code" if edit == "method" else "generate"
+            return f"{edited}, or something that it uses, was edited"
+        if method not in self.study.methods:
+            return None
+        comparable = self.results.record.code[method]["scheme"] == SCHEME
+        return self._probe(method, thorough=bool(edit) or not comparable)
 
     def _edit(self, method: str) -> str | None:
         stamp = self.results.record.code[method]
@@ -127,11 +129,7 @@ class Audit:
                         f"{stored.get(name, math.nan):.10g} "
                         f"and is now {now.get(name, math.nan):.10g}"
                     )
-                warnings.warn(
-                    f"Method {method!r} gives another {erratic[0][1]} each time on the same "
-                    "replicate, so it cannot be reproduced. Draw random numbers from its rng.",
-                    stacklevel=1,
-                )
+                warn_erratic(method, erratic)
             self.probes.setdefault(method, block)
         return None
 
@@ -153,23 +151,3 @@ class Audit:
         fewest = max(len(lists) if thorough else 0, _FEWEST_PROBES)
         spent = itertools.accumulate(sample.seconds for sample in ordered)
         return ordered[: max(fewest, sum(seconds < _PROBE_SECONDS for seconds in spent))]
-
-
-def numbers(block: Block, method: str) -> Numbers:
-    """The numbers in a block of one replicate, by estimator and variable."""
-    return {
-        (estimator, name): float(column[0])
-        for estimator, values in block.parts[method].values.items()
-        for name, column in values.items()
-    }
-
-
-def differences(first: Numbers, second: Numbers) -> list[tuple[str, str]]:
-    """The names whose numbers differ by more than rounding. An absent number counts as NaN."""
-    differing = []
-    for name in first | second:
-        a, b = first.get(name, math.nan), second.get(name, math.nan)
-        close = math.isclose(a, b, rel_tol=_RELATIVE_TOLERANCE, abs_tol=_ABSOLUTE_TOLERANCE)
-        if name[1] != "status" and not close and not (math.isnan(a) and math.isnan(b)):
-            differing.append(name)
-    return differing

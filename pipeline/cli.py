@@ -161,7 +161,7 @@ def report(
             raise
         warnings.warn(f"The study's own figures are not drawn again. {error}", stacklevel=1)
         found = None
-    write_outputs(results.path.parent, found.figures if found else None)
+    write_outputs(results.path.parent, found.figures if found else None, owner=False)
     _say_where(folder, report=True)
 
 

@@ -162,6 +162,7 @@ class _Session:
             if (following == self.wanted).all():
                 break
             self._extend(following)
+            retry_failed = False
         results = self.writer.results
         if [results.record.code[method].pop("redoing", None) for method in methods].count("yes"):
             results.save_record(results.record)

@@ -19,6 +19,7 @@ from pipeline.grid import describe
 from pipeline.outcomes import Span
 from pipeline.plan import Plan
 from pipeline.process import Job, Runner
+from pipeline.signals import uninterrupted
 from pipeline.store.writer import Writer
 from pipeline.worker import SPARE_RUNNERS, Batch, StudyPlugin
 
@@ -148,11 +149,13 @@ class Execution:
 
     def _wind_up(self) -> None:
         try:
-            while not self._landed.empty():
-                if isinstance(outcome := self._landed.get()[1], list):
-                    self.writer.add(outcome)
+            with uninterrupted():
+                self.writer.flush()
+                while not self._landed.empty():
+                    if isinstance(outcome := self._landed.get()[1], list):
+                        self.writer.add(outcome)
+                self.writer.flush()
         finally:
-            self.writer.flush()
             if self._flying and self.client.status == "running":
                 with suppress(OSError):
                     self.client.cancel(list(self._flying))

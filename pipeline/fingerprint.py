@@ -5,6 +5,7 @@ code, so comments, docstrings, layout and the names of local variables do not co
 """
 
 import dis
+import random
 import site
 import sys
 import sysconfig
@@ -24,6 +25,7 @@ import numpy as np
 SCHEME = f"{sys.implementation.cache_tag}/1"
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, range, np.generic)
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _LIBRARY_FOLDERS = tuple(
     f"{Path(folder).resolve()}/"
@@ -58,8 +60,9 @@ class Fingerprint:
     def __init__(self, function: Any) -> None:
         self.modules: set[str] = set()
         self.libraries: set[str] = set()
+        self.holds_generator = False
         self._hash = blake2b(digest_size=12)
-        self._seen: dict[int, Any] = {}
+        self._seen: dict[int, tuple[int, Any]] = {}
         stack = [function]
         while stack:
             stack.extend(reversed(list(self._visit(stack.pop()))))
@@ -73,8 +76,11 @@ class Fingerprint:
             yield from (len(value), *value)
         elif isinstance(value, set | frozenset):
             yield from sorted(Fingerprint(item).digest for item in value)
-        elif id(value) not in self._seen:
-            self._seen[id(value)] = value
+        elif id(value) in self._seen:
+            yield self._seen[id(value)][0]
+        else:
+            self._seen[id(value)] = (len(self._seen), value)
+            self.holds_generator |= isinstance(value, _GENERATORS)
             yield from self._contents(value)
 
     def _contents(self, value: Any) -> Iterator[Any]:

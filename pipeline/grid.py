@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -96,6 +97,8 @@ def parse_level(factor: str, text: str, known: list[Level]) -> Level:
         return text.lower() in ("true", "1")
     if text and not any(map(is_number, known)):
         return text
+    if re.fullmatch(r"0\d\d", text):
+        raise HalsimError(f"Commas separate the values of {factor!r}: write 1000, not 1,000.")
     try:
         number = float(text)
     except ValueError:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _USERS_PIPELINE = "users_pipeline"
 _users_folders: list[Path] = []
+_loaded_texts: dict[Path, bytes] = {}
 
 
 def installed_studies() -> dict[str, EntryPoint]:
@@ -67,7 +68,9 @@ def from_users_pipeline(name: str) -> Any:
     if not ours and not (Path(__file__).parent / name).is_dir():
         for folder in _users_folders:
             if (path := folder / "pipeline.py").is_file():
-                return getattr(_import_file(path), name)
+                shipped = _USERS_PIPELINE not in sys.modules and find_spec(_USERS_PIPELINE)
+                module = import_module(_USERS_PIPELINE) if shipped else _import_file(path)
+                return getattr(module, name)
     raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
 
 
@@ -91,19 +94,36 @@ def _import_from(folder: Path) -> None:
             search_path = import_module(package).__path__
             if str(own) not in search_path:
                 search_path.insert(len(search_path) if package == "pipeline" else 0, str(own))
-    sys.path.insert(0, str(folder))
+    # After the standard library, which halsim still imports from, and before installed packages.
+    others = [entry for entry in sys.path if entry != str(folder)]
+    at = next((i for i, entry in enumerate(others) if entry.endswith("-packages")), len(others))
+    sys.path[:] = [*others[:at], str(folder), *others[at:]]
     _users_folders.insert(0, folder)
 
 
-def _import_file(path: Path) -> ModuleType:
-    from pipeline.shipping import FreshLoader
+def _is_loaded(name: str, path: Path) -> bool:
+    return getattr(sys.modules.get(name), "__file__", None) == str(path)
 
+
+def _module_name(path: Path) -> str:
+    """The file's own name, unless that belongs to another module."""
     name = path.stem if path.stem.isidentifier() else "halsim_study"
     if name == "pipeline":
-        name = _USERS_PIPELINE
-    elif name in sys.modules or ((found := find_spec(name)) and found.origin != str(path)):
-        name = name if getattr(sys.modules.get(name), "__file__", "") == str(path) else f"{name}_"
-    if getattr(sys.modules.get(name), "__file__", None) != str(path):
+        return _USERS_PIPELINE
+    if name in sys.modules:
+        return name if _is_loaded(name, path) else f"{name}_"
+    found = find_spec(name)
+    return f"{name}_" if found and found.origin != str(path) else name
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Import a file, or import it again if it was edited since."""
+    from pipeline.shipping import FreshLoader
+
+    name = _module_name(path)
+    text = path.read_bytes()
+    if not _is_loaded(name, path) or _loaded_texts.get(path, text) != text:
+        _loaded_texts[path] = text
         spec = spec_from_file_location(name, path, loader=FreshLoader(name, str(path)))
         assert spec and spec.loader
         sys.modules[name] = module_from_spec(spec)

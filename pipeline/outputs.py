@@ -11,18 +11,24 @@ from pipeline.signals import uninterrupted
 from pipeline.store.arrays import write_array
 from pipeline.store.files import DurableStore, consolidate, replacing
 from pipeline.store.folder import SUMMARY
+from pipeline.store.lock import live_run
 from pipeline.store.reader import open_results
 from pipeline.summary import summarize
 
 
 def write_outputs(
-    folder: Path, figures: Mapping[str, Callable[..., Any]] | None, report: bool = True
+    folder: Path,
+    figures: Mapping[str, Callable[..., Any]] | None,
+    report: bool = True,
+    owner: bool = True,
 ) -> xr.Dataset:
     """Write them all, and return the results. With `figures` None, the study is not at hand, and
     the report shows the pictures of its own figures that are already there."""
     results = open_results(folder)
     summary = summarize(results)
-    write_summary(summary, folder / SUMMARY)
+    # Another process's live run is the folder's one writer of stores, and ends with a summary.
+    if owner or not live_run(folder):
+        write_summary(summary, folder / SUMMARY)
     if report:
         from pipeline.report import write_report
 

@@ -25,7 +25,7 @@ from pipeline.store.files import write_file
 from pipeline.store.folder import REPORT, SUMMARY
 from pipeline.store.growth import rebuild
 from pipeline.store.layout import Layout, Record
-from pipeline.store.survey import repair_and_sample
+from pipeline.store.survey import repair_and_sample, used_variables
 from pipeline.store.writer import widened
 from pipeline.study import Study
 from pipeline.trial import try_method
@@ -81,7 +81,7 @@ def prepare(
     grid = stored_grid(study, old)
     wanted = wanted_replicates(study, grid)
     truths = _truths(study, grid, wanted, old)
-    blocks = [trials.get(m) or try_method(runner, study, m) for m in request.methods]
+    blocks = [trials.get(m) or try_method(runner, study, m, code) for m in request.methods]
     kept = samples.keys() - dropped
     layout = _layout(study, grid, old, kept, blocks)
     record = _record(study, request, old, kept, runner, code)
@@ -104,6 +104,7 @@ def _same_labels(old: Results, layout: Layout, truths: Columns) -> bool:
     stored = old.truths()
     return (
         old.layout.estimators == layout.estimators
+        and repr(old.layout.grid) == repr(layout.grid)
         and old.labels_are_sound()
         and all(np.array_equal(stored[name], truths[name], equal_nan=True) for name in truths)
     )
@@ -113,7 +114,11 @@ def _layout(
     study: Study, grid: Grid, old: Results | None, kept: Collection[str], trials: list[Block]
 ) -> Layout:
     methods = {m: names for m, names in old.layout.methods.items() if m in kept} if old else {}
-    variables = old.layout.variables if old and kept else [*INTERVAL, "seconds"]
+    variables = [*INTERVAL, "seconds"]
+    if old and kept:
+        whole = methods.keys() == old.layout.methods.keys()
+        used = old.layout.variables if whole else used_variables(old, kept)
+        variables += [name for name in used if name not in variables]
     replicates = max(study.replicates, old.layout.replicates if old and kept else 0)
     layout = widened(Layout(grid, methods, variables, replicates), trials)
     order = merge_levels(list(methods), [m for m in study.methods if m in layout.methods])

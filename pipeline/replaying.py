@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from pipeline.changes import differences, numbers
+from pipeline.comparison import differences, numbers
 from pipeline.errors import HalsimError, unknown
 from pipeline.grid import Cell, cell_key, cells, key, whole_number
 from pipeline.loading import load_study

@@ -4,6 +4,7 @@ import functools
 import io
 import os
 import pickle
+import random
 import sys
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
@@ -17,6 +18,7 @@ from types import ModuleType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from pipeline.errors import HalsimError
 from pipeline.fingerprint import Fingerprint, is_library_path, is_users
@@ -34,6 +36,7 @@ class Code:
     methods: dict[str, str]
     modules: set[str] = field(compare=False)
     libraries: set[str] = field(compare=False)
+    holds_generator: bool = field(compare=False)
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Code":
@@ -45,6 +48,7 @@ class Code:
             {name: found.digest for name, found in methods.items()},
             set().union(*(found.modules for found in prints)),
             set().union(*(found.libraries for found in prints)),
+            any(found.holds_generator for found in prints),
         )
 
 
@@ -136,7 +140,21 @@ class _Pickler(cloudpickle.Pickler):
         # Cached functions pickle by name, which finds nothing when they live in a script.
         if isinstance(value, _CACHED_FUNCTION) and value.__module__ == "__main__":
             return _cache_again, (value.__wrapped__, value.cache_parameters())
+        # `from random import gauss` and scipy's distributions hold the global generators. A copy
+        # of one would escape each replicate's seeding.
+        for place, generator in enumerate(_global_generators()):
+            if value is generator:
+                return _global_generator, (place,)
         return super().reducer_override(value)
+
+
+@functools.cache
+def _global_generators() -> tuple[Any, Any]:
+    return np.random.normal.__self__, random.gauss.__self__  # type: ignore[attr-defined]
+
+
+def _global_generator(place: int) -> Any:
+    return _global_generators()[place]
 
 
 def _cache_again(function: Any, parameters: dict[str, Any]) -> Any:

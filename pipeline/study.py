@@ -146,6 +146,12 @@ def method_arguments(
     signature = inspect.signature(method)
     rest = list(signature.parameters.values())[1:]
     asked = [p.name for p in rest if p.name in factors and p.default is p.empty]
+    bound = getattr(method, "keywords", {})
+    for unclear in (p.name for p in rest if p.name in factors and p.name not in (*asked, *bound)):
+        raise HalsimError(
+            f"Method {name!r} has a default for {unclear!r}, which is also a factor. "
+            "Remove the default to receive the factor, or rename the argument."
+        )
     takes_rng = bool(rest) and rest[0].name not in asked and _is_generator_slot(rest[0])
     try:
         signature.bind(*[None] * (1 + takes_rng), **dict.fromkeys(asked))

@@ -2,9 +2,11 @@
 
 import itertools
 import time
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 
+from pipeline.comparison import differences, numbers
 from pipeline.errors import HalsimError
 from pipeline.grid import Cell, cells, describe, is_number
 from pipeline.outcomes import Block, Fault, Span, Status
@@ -18,6 +20,7 @@ COMPILE_SECONDS = 120.0
 _FEWEST_ATTEMPTS = 3
 _MOST_ATTEMPTS = 30
 _PATIENCE_SECONDS = 5.0
+_REPEAT_SECONDS = 1.0
 
 
 def start_runner(study: Study, limits: Limits) -> tuple[Runner, Code]:
@@ -52,7 +55,7 @@ def run_once(runner: Runner, span: Span, grace: float) -> Block:
         runner.job = job
 
 
-def try_method(runner: Runner, study: Study, method: str) -> Block:
+def try_method(runner: Runner, study: Study, method: str, code: Code) -> Block:
     """A replicate in which the method returns something.
 
     A method may fail on some data, so only one that fails every time, or with an error that no
@@ -66,11 +69,12 @@ def try_method(runner: Runner, study: Study, method: str) -> Block:
     failures: list[tuple[Span, Fault]] = []
     deadline = time.monotonic() + _PATIENCE_SECONDS
     for span in itertools.islice(attempts, _MOST_ATTEMPTS):
-        # The first attempts keep to the timeout, since a replicate that hangs is likelier.
+        # Only after two timeouts is compilation a likelier cause than a replicate that hangs.
         timeouts = sum(fault.status is Status.TIMEOUT for _, fault in failures)
         block = run_once(runner, span, COMPILE_SECONDS if timeouts == _FEWEST_ATTEMPTS - 1 else 0.0)
         if block.parts[method].values:
-            return block
+            cheap = block.seconds < _REPEAT_SECONDS
+            return _repeated(runner, block, code) if cheap or code.holds_generator else block
         fault = next(iter(block.parts[method].faults))
         if fault.certain:
             failures = [(span, fault)]
@@ -85,6 +89,28 @@ def try_method(runner: Runner, study: Study, method: str) -> Block:
         f"Method {method!r} failed on a trial replicate ({where}){also}. Nothing was run.\n\n"
         f"{fault.traceback}"
     )
+
+
+def warn_erratic(method: str, differing: list[tuple[str, str]]) -> None:
+    warnings.warn(
+        f"Method {method!r} gives another {differing[0][1]} each time on the same replicate, so "
+        "it cannot be reproduced. Draw all random numbers from the rng argument.",
+        stacklevel=1,
+    )
+
+
+def _repeated(runner: Runner, block: Block, code: Code) -> Block:
+    """The same replicate once more, to see that it depends on nothing but its streams."""
+    (method,) = block.span.methods
+    again = run_once(runner, block.span, COMPILE_SECONDS)
+    if differing := differences(numbers(block, method), numbers(again, method)):
+        if code.holds_generator and any(name == "estimate" for _, name in differing):
+            raise HalsimError(
+                f"Method {method!r} or generate draws from a random generator made outside it. "
+                "Each worker would repeat the others' draws. Use the rng argument instead."
+            )
+        warn_erratic(method, differing)
+    return again if again.parts[method].values else block
 
 
 def _trial_cells(study: Study) -> list[Cell]:

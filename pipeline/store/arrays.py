@@ -136,8 +136,7 @@ class Results:
             return False
 
     def is_written(self, tile: Tile, name: str = "status") -> bool:
-        place = (str(part.start // size) for part, size in zip(tile, self.chunks, strict=True))
-        return (self.path / node_name(name) / ".".join(["c", *place])).exists()
+        return self._chunk_file(tile, name).exists()
 
     def read_sound(self, tile: Tile, variables: Iterable[str]) -> Columns | None:
         """The tile's status and variables, or None if one of them is damaged."""
@@ -166,8 +165,12 @@ class Results:
 
     def erase(self, tile: Tile) -> None:
         """Make a tile pending. Here the status goes first."""
-        for name, values in blank(tile, self.layout.variables).items():
-            self._arrays[name][tile] = values
+        for name in reversed(self._arrays):
+            self._chunk_file(tile, name).unlink(missing_ok=True)
+
+    def _chunk_file(self, tile: Tile, name: str) -> Path:
+        place = (str(part.start // size) for part, size in zip(tile, self.chunks, strict=True))
+        return self.path / node_name(name) / ".".join(["c", *place])
 
     def _array(self, name: str) -> Any:
         return _keeping_empty_chunks(self._group[node_name(name)])

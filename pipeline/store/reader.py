@@ -31,11 +31,15 @@ def open_results(folder: str | Path) -> xr.Dataset:
 
 def read_steadily(folder: str | Path, read: Callable[[Results], T]) -> T:
     """`read` the store, and again if a live run replaced it by a larger one meanwhile."""
-    for _ in range(5):
+    for attempt in range(5):
         try:
             results = Results.of_run(folder)
             value = read(results)
         except (FileNotFoundError, KeyError):
+            continue
+        except HalsimError:
+            if attempt:
+                raise
             continue
         if not results.was_replaced():
             return value

@@ -1,7 +1,8 @@
 """Passes over a store, a tile at a time: what is there, what is damaged and what is missing."""
 
+import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -41,8 +42,11 @@ def repair_and_sample(results: Results) -> dict[str, dict[int, list[Sample]]]:
     """Make damaged tiles pending. For each method with results, return a few from each cell."""
     layout = results.layout
     samples: dict[str, dict[int, list[Sample]]] = {}
-    for tile in filter(results.is_written, results.tiles()):
-        if (columns := results.read_sound(tile, layout.variables)) is None:
+    for tile in results.tiles():
+        written = results.is_written(tile)
+        if not written or (columns := results.read_sound(tile, layout.variables)) is None:
+            if written:
+                warnings.warn("A damaged chunk's replicates are pending again.", stacklevel=1)
             results.erase(tile)
             continue
         numbers = cell_numbers(results, tile).tolist()
@@ -58,6 +62,18 @@ def repair_and_sample(results: Results) -> dict[str, dict[int, list[Sample]]]:
                         for at in np.flatnonzero(done)[: _SAMPLES_PER_CELL - len(kept)]
                     ]
     return samples
+
+
+def used_variables(results: Results, methods: Collection[str]) -> list[str]:
+    """The variables in which these methods have any number."""
+    layout = results.layout
+    used = {
+        name
+        for tile in filter(results.is_written, results.tiles())
+        for name, values in results.read(tile).items()
+        if any(not np.isnan(values[..., layout.columns(m), :]).all() for m in methods)
+    }
+    return [name for name in layout.variables if name in used]
 
 
 def stored_values(results: Results, sample: Sample, method: str) -> dict[tuple[str, str], float]:
