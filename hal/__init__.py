@@ -1,5 +1,26 @@
 """The highly adaptive lasso: regression, densities and efficient estimates."""
 
+from hal.density.estimator import HALDensity
+from hal.estimate import Estimate
 from hal.regression import HALClassifier, HALRegressor
+from hal.targets.nuisance import Density, Regression
+from hal.targets.shift import ipw_shift
+from hal.targets.squared_density import integrated_squared_density
+from hal.targets.target import Target
+from hal.targets.treatment import ate, treatment_mean
+from hal.targets.walk import Value
 
-__all__ = ["HALClassifier", "HALRegressor"]
+__all__ = [
+    "Density",
+    "Estimate",
+    "HALClassifier",
+    "HALDensity",
+    "HALRegressor",
+    "Regression",
+    "Target",
+    "Value",
+    "ate",
+    "integrated_squared_density",
+    "ipw_shift",
+    "treatment_mean",
+]

@@ -12,7 +12,6 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn.exceptions import ConvergenceWarning
 
-from hal.design import Design, Fit
 from hal.folds import Splits
 from hal.jit import Array
 from hal.path import Path
@@ -23,29 +22,17 @@ LEAST_WAIT, MOST_WAIT = 3, 24  # steps past the least risk before the path may, 
 
 @dataclass(frozen=True)
 class Tuning:
-    """A path with its cross-validated risk: half the mean held-out deviance."""
+    """The folds' paths and their risk: half the mean held-out deviance."""
 
-    path: Path
-    splits: Splits
     folds: list[list[Solution]]
     risk: Array
     se: Array
     best: int
 
-    @property
-    def comparable_risk(self) -> float:
-        """The least risk, rounded so that equal fits of two designs tie."""
-        return float(f"{self.risk[self.best]:.8g}")
-
     def choose(self, selection: str) -> int:
         if selection == "1se":
             return int(np.argmax(self.risk <= self.risk[self.best] + self.se[self.best]))
         return self.best
-
-    def fold_fits(self, index: int) -> Iterator[tuple[Array, Fit]]:
-        """Each fold's held-out rows, and its fit at one step of the path."""
-        for (_, test), solutions in zip(self.splits, self.folds, strict=True):
-            yield test, self.path.design.fit(solutions[index])
 
 
 @dataclass(frozen=True)
@@ -70,8 +57,8 @@ def open_runner(n_jobs: int | None, verbose: bool) -> Iterator[Runner]:
         yield Runner(**options)
 
 
-def cross_validate(design: Design, splits: Splits, runner: Runner) -> Tuning:
-    path = Path(design)
+def cross_validate(path: Path, splits: Splits, runner: Runner) -> Tuning:
+    design = path.design
     lassos = [design.lasso(train, test) for train, test in splits]
     weights = np.array([design.weight[test].sum() for _, test in splits])
     least = np.array([design.weight[test] @ design.least_loss[test] for _, test in splits])
@@ -86,7 +73,7 @@ def cross_validate(design: Design, splits: Splits, runner: Runner) -> Tuning:
         done = min(map(len, folds))
         losses = np.array([[s.held_out_loss for s in fold[:done]] for fold in folds]).T - least
         risk = losses.sum(axis=1) / weights.sum()
-        record = _last_record(risk)
+        record = _last_record(risk, min(1e-4, 0.5 / design.size))
         goal = _goal(record, done, folds)
         runner.report(
             f"order {design.order}: {done} penalties, {len(folds[0][-1].ids)} terms, "
@@ -105,21 +92,14 @@ def cross_validate(design: Design, splits: Splits, runner: Runner) -> Tuning:
             stacklevel=2,
         )
     spread = (losses / weights - risk[:, None]) ** 2 @ weights / weights.sum()
-    return Tuning(path, splits, folds, risk, np.sqrt(spread / max(len(splits) - 1, 1)), best)
+    return Tuning(folds, risk, np.sqrt(spread / max(len(splits) - 1, 1)), best)
 
 
-def held_out_loss(path: Path, alpha: float, splits: Splits, runner: Runner) -> float:
-    """The folds' total held-out loss at one penalty."""
-    alphas = np.append(path.alphas[path.alphas > alpha], alpha)
-    folds = runner.map(lambda split: path.design.lasso(*split).solve(alphas), splits)
-    return sum(fold[-1].held_out_loss if len(fold) == len(alphas) else np.inf for fold in folds)
-
-
-def _last_record(risk: Array) -> int:
-    """The last step that lowered the risk by a margin that matters."""
+def _last_record(risk: Array, margin: float) -> int:
+    """The last step that lowered the risk by more than the share ``margin``."""
     record, values = 0, risk.tolist()
     for step, value in enumerate(values):
-        if value < values[record] * (1 - 1e-4) - 1e-8 * values[0]:
+        if value < values[record] * (1 - margin) - 1e-8 * values[0]:
             record = step
     return record
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ class Design:
     basis: Basis
     family: Family
     order: int
+    size: int  # distinct rows
     weight: Array  # of the user's rows
     least_loss: Array  # what a perfect prediction loses on each of the user's rows
     tally: Callable[[Array], tuple[Array, Array]]  # user's rows -> the basis rows' weights, totals
@@ -79,7 +81,9 @@ class Design:
 
 def regression_design(catalogue: Catalogue, y: Array, offset: Array, family: Family) -> Design:
     weight, structure = catalogue.axes.weight, catalogue.structure
-    kept, row_of = merge_rows(catalogue, np.unique(offset, return_inverse=True)[1])
+    kept, row_of = merge_rows(
+        catalogue, {*map(len, structure.sections)}, np.unique(offset, return_inverse=True)[1]
+    )
     x = np.ascontiguousarray(catalogue.axes.x[:, kept])
     linear = [Product((j,), np.zeros((1, 1)), np.ones((1, 1), np.int8)) for j in structure.free]
     parts = [catalogue.product(section, len(section), x) for section in structure.sections]
@@ -88,10 +92,19 @@ def regression_design(catalogue: Catalogue, y: Array, offset: Array, family: Fam
     centre = float(np.average(y - offset, weights=weight)) if family.code == GAUSSIAN else 0.0
     if family.code == GAUSSIAN:
         y, offset = y - offset - centre, np.zeros(len(y))
-    tally = row_tally(row_of, weight, y)
+    tally = partial(tally_rows, row_of, weight, weight * y)
     least = family.least_loss(y)
     return Design(
-        basis, family, catalogue.order, weight, least, tally, offset[kept], knot_rows, centre
+        basis,
+        family,
+        catalogue.order,
+        structure.size,
+        weight,
+        least,
+        tally,
+        offset[kept],
+        knot_rows,
+        centre,
     )
 
 
@@ -114,7 +127,7 @@ def build_basis(
     return assemble(x, products, 1 + len(free), increasing, stairs), np.hstack(knot_rows)
 
 
-def merge_rows(catalogue: Catalogue, stratum: Array) -> tuple[Array, Array]:
+def merge_rows(catalogue: Catalogue, degrees: set[int], stratum: Array) -> tuple[Array, Array]:
     """Group the rows of one stratum that no basis function tells apart.
 
     Returns one row of each group, in the order of the strata, and each row's group.
@@ -122,7 +135,7 @@ def merge_rows(catalogue: Catalogue, stratum: Array) -> tuple[Array, Array]:
     x, key, cells = catalogue.axes.x, stratum.astype(np.int64), int(stratum.max()) + 1
     levels = []
     for axis in range(len(x)):
-        levels.append(catalogue.levels(axis))
+        levels.append(catalogue.levels(axis, degrees))
         if cells * math.prod(map(len, levels)) > 50 * len(key):  # too few rows would merge
             kept = np.argsort(stratum, kind="stable")
             return kept, np.argsort(kept)
@@ -132,11 +145,6 @@ def merge_rows(catalogue: Catalogue, stratum: Array) -> tuple[Array, Array]:
     return kept, row_of
 
 
-def row_tally(row_of: Array, weight: Array, y: Array) -> Callable[[Array], tuple[Array, Array]]:
-    total, size = weight * y, int(row_of.max()) + 1
-
-    def tally(rows: Array) -> tuple[Array, Array]:
-        groups = row_of[rows]
-        return np.bincount(groups, weight[rows], size), np.bincount(groups, total[rows], size)
-
-    return tally
+def tally_rows(row_of: Array, weight: Array, total: Array, rows: Array) -> tuple[Array, Array]:
+    groups, size = row_of[rows], row_of.max() + 1
+    return np.bincount(groups, weight[rows], size), np.bincount(groups, total[rows], size)

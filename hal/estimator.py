@@ -7,11 +7,10 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from hal.choice import Choice
 from hal.covariates import Scaling, Table
-from hal.cv import Tuning
 from hal.design import Fit
 from hal.jit import Array
-from hal.path import Path
 
 
 class HALEstimator(BaseEstimator):
@@ -39,7 +38,8 @@ class HALEstimator(BaseEstimator):
         validate_data(self, X, skip_check_array=True, reset=False)
         return self._scaling.apply(self._table.encode(X))
 
-    def _keep(self, fit: Fit, path: Path, tuning: Tuning | None) -> None:
+    def _keep(self, choice: Choice) -> Choice:
+        fit, path, tuning = choice.fit, choice.path, choice.tuning
         self._fit = fit
         self.alpha_, self.l1_norm_, self.n_active_ = fit.alpha, fit.l1_norm, fit.n_active
         self.order_ = path.design.order
@@ -56,3 +56,4 @@ class HALEstimator(BaseEstimator):
             },
             copy=False,
         )
+        return choice

@@ -47,8 +47,8 @@ def labels(values: Any, name: str, n: int | None = None) -> Array:
     return array
 
 
-def numeric(values: Any, name: str, n: int | None = None) -> Array:
-    """One finite number for each of ``n`` rows."""
+def numeric(values: Any, name: str, n: int | None = None, infinite: bool = False) -> Array:
+    """One number for each of ``n`` rows, finite unless ``infinite`` allows otherwise."""
     array = labels(values, name, n)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}.")
@@ -56,7 +56,9 @@ def numeric(values: Any, name: str, n: int | None = None) -> Array:
         array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers: {error}") from None
-    refuse_rows(~np.isfinite(array), f"{name} has infinite or NaN values")
+    refuse_rows(
+        np.isnan(array) if infinite else ~np.isfinite(array), f"{name} has infinite or NaN values"
+    )
     return array
 
 

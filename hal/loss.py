@@ -25,16 +25,19 @@ class Family:
     code: int
     mean: Callable[[Array], Array]
     link: Callable[[Array], Array]
-    least_loss: Callable[[Array], Array]  # the loss of a perfect prediction
     support: tuple[float, float]
+
+    def least_loss(self, y: Array) -> Array:
+        """The loss of a perfect prediction."""
+        if self.code == GAUSSIAN:
+            return -y * y / 2
+        return -xlogy(y, y) + (y if self.code == POISSON else -xlogy(1 - y, 1 - y))
 
 
 FAMILIES = {
-    "gaussian": Family(GAUSSIAN, np.asarray, np.asarray, lambda y: -y * y / 2, (-np.inf, np.inf)),
-    "binomial": Family(
-        BINOMIAL, expit, logit, lambda y: -xlogy(y, y) - xlogy(1 - y, 1 - y), (0, 1)
-    ),
-    "poisson": Family(POISSON, np.exp, np.log, lambda y: y - xlogy(y, y), (0, np.inf)),
+    "gaussian": Family(GAUSSIAN, np.asarray, np.asarray, (-np.inf, np.inf)),
+    "binomial": Family(BINOMIAL, expit, logit, (0, 1)),
+    "poisson": Family(POISSON, np.exp, np.log, (0, np.inf)),
 }
 
 

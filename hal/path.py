@@ -14,21 +14,21 @@ class Path:
 
     def __init__(self, design: Design) -> None:
         self.design = design
-        self._lasso = design.lasso()
-        largest = self._lasso.largest_alpha()
+        self.lasso = design.lasso()
+        largest = self.lasso.largest_alpha()
         # A term's score shrinks with a higher power of the fit's resolution at higher orders, so
         # their grids take longer steps and reach further.
-        ratio = (0.85, 0.7, 0.6)[min(design.order, 2)]
-        smallest = max(largest * 1e-6 * 1e-2**design.order, 1e3 * self._lasso.noise)
-        steps = int(np.log(smallest / largest) / np.log(ratio)) if largest > smallest else 0
-        self.alphas = (largest if steps else 1.0 + largest) * ratio ** np.arange(steps + 1)
+        self.ratio = (0.85, 0.7, 0.6)[min(design.order, 2)]
+        smallest = max(largest * 1e-6 * 1e-2**design.order, 1e3 * self.lasso.noise)
+        steps = int(np.log(smallest / largest) / np.log(self.ratio)) if largest > smallest else 0
+        self.alphas = (largest if steps else 1.0 + largest) * self.ratio ** np.arange(steps + 1)
         self.solutions: list[Solution] = []
 
     def extend(self, length: int) -> int:
         """Solve the grid's first ``length`` penalties, as far as possible; count those solved."""
         wanted = self.alphas[len(self.solutions) : length]
         if len(wanted):
-            found = self._lasso.solve(wanted)
+            found = self.lasso.solve(wanted)
             self.solutions += found
             if len(found) < len(wanted):
                 self.alphas = self.alphas[: len(self.solutions)]
@@ -39,11 +39,11 @@ class Path:
             raise IndexError(index)
         return self.design.fit(self.solutions[index])
 
-    def at(self, alpha: float, tolerance: float = EXACT) -> Fit:
+    def at(self, alpha: float) -> Fit:
         """The fit at any penalty, warm from the grid."""
         self.extend(int(np.sum(self.alphas > alpha)))
-        found = self._lasso.solve(np.array([alpha], float), tolerance)
-        found = found or self._lasso.solve(np.array([alpha], float))
+        alphas = np.array([alpha], float)
+        found = self.lasso.solve(alphas, EXACT) or self.lasso.solve(alphas)
         if not found:
             raise ValueError(
                 f"The fit at alpha={alpha:.3g} needs more precision or more basis functions "
@@ -59,8 +59,7 @@ class Path:
         if index == 0 or self[index].l1_norm < bound:
             return self.at(self.alphas[index])
         # The grid's fits are less exact than these, so the bracket is a step wider at each end.
-        step = self.alphas[0] / self.alphas[1]
-        low, high = self.alphas[index] / step, self.alphas[index - 1] * step
+        low, high = self.alphas[index] * self.ratio, self.alphas[index - 1] / self.ratio
         if self.at(low).l1_norm <= bound:
             return self.at(low)
         alpha = brentq(lambda alpha: self.at(alpha).l1_norm - bound, low, high, xtol=1e-12 * low)

@@ -11,6 +11,8 @@ from matplotlib.figure import Figure
 from hal.jit import Array
 
 if TYPE_CHECKING:
+    from hal.density.estimator import HALDensity
+    from hal.estimate import Estimate
     from hal.regression import HALModel
 
 MOST_EFFECTS = 11
@@ -74,3 +76,47 @@ def _draw_effect(panel: Axes, model: "HALModel", column: int) -> None:
     grid = np.linspace(0, 1, 2 if binary else 200)
     values = scaling.origin[own[0]] + grid * scaling.span[own[0]]
     panel.plot(values, [mean_fit(value) for value in grid[:, None]], "o" if binary else "-")
+
+
+def plot_density(model: "HALDensity", x: Array | None) -> Figure:
+    figure, (left, right) = panels(2)
+    draw_path(left, model)
+    hazard = model._hazard
+    mass = np.exp(hazard.log_mass(model._fit, model._background if x is None else x))
+    names = [f"row {k}" for k in range(len(mass))]
+    if x is None and len(mass) > 1:
+        ranked = np.argsort(mass @ hazard.bins.edges[1:])
+        mass = mass[ranked[[int(share * len(mass)) for share in (0.1, 0.5, 0.9)]]]
+        names = [f"a row with a {level} mean" for level in ("low", "middle", "high")]
+    for name, row in zip(names, mass, strict=False):
+        right.stairs(row / hazard.bins.widths, hazard.bins.edges, label=name, linewidth=1.5)
+    right.set(xlabel="y", ylabel="density", title=f"{model.n_bins_} bins, {model.binning_}")
+    if 1 < len(mass) <= 10:
+        right.legend(fontsize="small")
+    return figure
+
+
+def plot_estimate(result: "Estimate") -> Figure:
+    traces = result.source.traces()
+    figure = plt.figure(figsize=(9, 3.3 * len(traces)), layout="constrained")
+    rows = figure.subplots(len(traces), 2, squeeze=False)
+    for (name, trace), (left, right) in zip(traces.items(), rows, strict=True):
+        left.plot(trace.l1_norm, trace.estimate, marker=".", label="plug-in")
+        left.plot(trace.l1_norm, trace.estimate + trace.mean_eif, ":", label="plug-in + P_n D*")
+        left.set_ylabel(name, parse_math=False)
+        right.plot(trace.l1_norm, trace.mean_eif, marker=".")
+        right.fill_between(
+            trace.l1_norm, -trace.tolerance, trace.tolerance, alpha=0.2, label="tolerance"
+        )
+        right.axhline(0, color="black", linewidth=0.5)
+        right.set_ylabel("P_n D*")
+        for panel in (left, right):
+            if name == result.name:
+                chosen = result.diagnostics["l1_norm"]
+                panel.axvline(
+                    chosen, color="black", linestyle="--", linewidth=1, label=result.method
+                )
+            panel.set_xlabel("norm, from the cross-validated fit on")
+            panel.legend(fontsize="small")
+    figure.suptitle(repr(result)[len("Estimate(") : -1], fontsize="medium", parse_math=False)
+    return figure

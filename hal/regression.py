@@ -1,6 +1,5 @@
 """HAL regression and classification as scikit-learn estimators."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,14 +10,14 @@ from sklearn.utils.multiclass import type_of_target
 
 from hal import inputs
 from hal.basis.structure import Axes, Catalogue
-from hal.cv import Runner, Tuning, cross_validate, held_out_loss, open_runner
-from hal.design import Design, Fit, regression_design
+from hal.choice import Choice, choose
+from hal.cv import open_runner
+from hal.design import regression_design
 from hal.estimator import HALEstimator
 from hal.folds import Splits, make_splits
 from hal.jit import Array
 from hal.loss import FAMILIES
 from hal.options import prepare, read_orders
-from hal.path import Path
 from hal.summary import term_table
 
 if TYPE_CHECKING:
@@ -87,9 +86,18 @@ class HALModel(HALEstimator):
         raise NotImplementedError
 
     def _fit_path(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None
-    ) -> tuple[Path, Tuning | None]:
-        """Fit, and hand back the path, which targets walk on from the chosen fit."""
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        offset: Any = None,
+        cross_fit: bool = False,
+    ) -> Choice:
+        """Fit, and hand back the path, which targets walk on from the chosen fit.
+
+        With ``cross_fit``, the folds are fitted even when they have nothing to choose.
+        """
         orders = self._check_options()
         if y is None:
             raise ValueError(
@@ -103,7 +111,7 @@ class HALModel(HALEstimator):
         self._has_offset = offset is not None
         offset = inputs.numeric(offset, "offset", len(y)) if self._has_offset else np.zeros(len(y))
         splits: Splits = []
-        if len(orders) > 1 or (self.alpha is None and self.l1_bound is None):
+        if cross_fit or len(orders) > 1 or (self.alpha is None and self.l1_bound is None):
             stratify = self.family == "binomial"
             splits = make_splits(self.cv, y, weight, groups, stratify, self.random_state)
         if not (kept := weight > 0).all():
@@ -121,9 +129,12 @@ class HALModel(HALEstimator):
         family = FAMILIES[self.family]
         designs = (regression_design(catalogue, y, offset, family) for catalogue in catalogues)
         with open_runner(self.n_jobs, self.verbose) as runner:
-            fit, path, tuning = self._select(designs, splits, runner)
-        self._keep(fit, path, tuning)
-        return path, tuning
+            choices = (
+                choose(design, splits, runner, self.alpha, self.l1_bound, self.selection)
+                for design in designs
+            )
+            choice = min(choices, key=lambda choice: choice.risk)
+        return self._keep(choice)
 
     def _check_options(self) -> list[int]:
         inputs.one_of(self.family, "family", FAMILIES)
@@ -134,25 +145,6 @@ class HALModel(HALEstimator):
             if getattr(self, name) is not None:
                 inputs.number(getattr(self, name), name, 0)
         return read_orders(self.order)
-
-    def _select(
-        self, designs: Iterator[Design], splits: Splits, runner: Runner
-    ) -> tuple[Fit, Path, Tuning | None]:
-        """The order of least cross-validated risk, at its chosen or fixed penalty."""
-        if self.alpha is None and self.l1_bound is None:
-            tunings = (cross_validate(design, splits, runner) for design in designs)
-            tuning = min(tunings, key=lambda tuning: tuning.comparable_risk)
-            path = tuning.path
-            return path.at(path.alphas[tuning.choose(self.selection)]), path, tuning
-        fits = (
-            (
-                path.with_norm(self.l1_bound) if self.alpha is None else path.at(self.alpha),
-                path,
-                None,
-            )
-            for path in map(Path, designs)
-        )
-        return min(fits, key=lambda fit: held_out_loss(fit[1], fit[0].alpha, splits, runner))
 
     def _linear_predictor(self, X: Any, offset: Any) -> Array:
         x = self._scaled(X)

@@ -104,12 +104,10 @@ class Catalogue:
             pairs = np.empty((2, 0), np.int64)
         return Product(section, knot, power), pairs
 
-    def levels(self, axis: int) -> Array:
-        """The values of a covariate that the basis tells apart."""
+    def levels(self, axis: int, degrees: set[int]) -> Array:
+        """The values of a covariate that sections of these degrees tell apart."""
         if self.orders[axis] or axis in self.structure.free:
             return self.axes.distinct[axis][0]
-        degrees = {len(section) for section in self.structure.sections}
-        degrees |= {degree + 1 for degree in degrees if self.structure.n_knots == ()} - degrees
         return np.unique(np.concatenate([[0.0], *(self.knots(axis, d) for d in degrees)]))
 
     def _moments(self, section: tuple[int, ...], degree: int) -> float:

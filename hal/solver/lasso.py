@@ -1,5 +1,6 @@
 """One weighted lasso problem, solved warm from penalty to penalty."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +64,12 @@ class Lasso:
     def solve(self, alphas: Array, tolerance: float = CERTIFIED) -> list[Solution]:
         """The solutions in turn, up to the first that is past the solver's size or precision."""
         return self._solve(alphas, np.maximum(tolerance * alphas, self.noise))
+
+    def fork(self) -> "Lasso":
+        """A solver that goes on from the same solution, and leaves this one as it is."""
+        twin = copy.copy(self)
+        twin._state = copy.deepcopy(self._state)
+        return twin
 
     def _solve(self, alphas: Array, slacks: Array) -> list[Solution]:
         solutions: list[Solution] = []

@@ -161,7 +161,7 @@ def solve_path(
             counts[KNOWN] = 0
             continue
         gap = _kkt_gap(ws, n_free, basis.positive, alpha)
-        most = 6 + counts[ACTIVE] // 8
+        most = 8 + counts[ACTIVE] // 5
         if size + most > len(ws.ids):
             return done, FULL
         added = recruit(basis, screen, ws, alpha + max(slack, gap), most)

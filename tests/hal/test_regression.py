@@ -197,8 +197,8 @@ def test_a_fraction_equals_its_weighted_successes_and_failures():
 def test_a_cluster_never_straddles_folds(data):
     groups = np.array([f"clinic {k % 13}" for k in range(150)])
     for cv in (5, GroupKFold(3)):
-        _, tuning = HALRegressor(0, cv=cv)._fit_path(*data, groups=groups)
-        assert not any(set(groups[train]) & set(groups[test]) for train, test in tuning.splits)
+        choice = HALRegressor(0, cv=cv)._fit_path(*data, groups=groups)
+        assert not any(set(groups[train]) & set(groups[test]) for train, test in choice.splits)
     with pytest.raises(ValueError, match="one group on both sides"):
         HALRegressor(0, cv=KFold(3)).fit(*data, groups=groups)
 

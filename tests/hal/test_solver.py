@@ -75,12 +75,13 @@ def test_optimal_on_a_grid_of_knots(order):
 def test_every_fit_on_the_path_is_certified(family, order):
     X, y, weight = explicit.draw(2, 120, family)
     model = HALRegressor(order, 3, "all", family=family)
-    path, tuning = model._fit_path(X, y, weight)
+    choice = model._fit_path(X, y, weight)
+    path, tuning = choice.path, choice.tuning
     x, mean = model._scaled(X), explicit.MEAN[family]
     everything = np.arange(len(y))
     for rows, solutions in [
         (everything, path.solutions),
-        (tuning.splits[3][0], tuning.folds[3]),
+        (choice.splits[3][0], tuning.folds[3]),
     ]:
         knots = X[np.r_[rows, X.argmin(axis=0), X.argmax(axis=0)]] if order else X[rows]
         matrix = explicit.basis(knots, order, 3, new=X[rows])

@@ -1,0 +1,99 @@
+"""The panels that the studies' figures are made of."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy import stats
+
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#7b3294")
+MARKERS = "osD^vPX*<>"
+LABELS = {
+    "scaled_bias": "√n bias",
+    "scaled_variance": "n variance",
+    "scaled_mse": "n MSE",
+    "coverage": "coverage of 95% intervals",
+}
+
+
+class Sheet:
+    """A figure of panels that show the same estimators, each in its own colour, against n."""
+
+    def __init__(
+        self, summary: xr.Dataset, estimators: Sequence[str], rows: int, columns: int, title: str
+    ) -> None:
+        self.summary = summary.sortby("n")
+        done = (summary["completed"] > 0).any(
+            [d for d in summary["completed"].dims if d != "estimator"]
+        )
+        finished = set(summary["estimator"].values[done.values])
+        self.looks = {
+            name: {"color": COLOURS[k % len(COLOURS)], "marker": MARKERS[k]}
+            for k, name in enumerate(estimators)
+            if name in finished
+        }
+        self.figure = Figure(figsize=(4.3 * columns, 2.7 * rows + 0.9), layout="constrained")
+        self.axes = self.figure.subplots(rows, columns, squeeze=False)
+        self.figure.suptitle(f"{title}\nBars: 1.96 Monte Carlo standard errors", fontsize="medium")
+        handles = [
+            self.axes[0, 0].plot([], [], label=n, **look)[0] for n, look in self.looks.items()
+        ]
+        self.figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
+
+    def measure(self, axes: Axes, name: str, absolute: bool = False, **cell: str) -> None:
+        """A performance measure, with a dashed line at its ideal value."""
+        self.curves(
+            axes,
+            name,
+            LABELS[name].replace("bias", "|bias|") if absolute else LABELS[name],
+            absolute=absolute,
+            **cell,
+        )
+        bound = float(self.summary["efficiency_bound"].sel(cell).max())
+        ideal = {"scaled_bias": 0.0, "coverage": 0.95}.get(name, bound)
+        axes.axhline(ideal, color="black", linestyle="--", linewidth=0.8)
+        if float(
+            abs(self.summary[name].sel(cell).sel(estimator=list(self.looks))).max()
+        ) > 20 * bound and name in ("scaled_variance", "scaled_mse"):
+            axes.set_yscale("log")
+
+    def curves(
+        self,
+        axes: Axes,
+        name: str,
+        label: str,
+        root_n: bool = False,
+        absolute: bool = False,
+        **cell: str,
+    ) -> None:
+        """A variable of the summary, with its Monte Carlo error."""
+        n = self.summary["n"].values
+        for k, (estimator, look) in enumerate(self.looks.items()):
+            own = self.summary.sel(estimator=estimator, **cell)
+            value, error = (
+                own[key].values * np.sqrt(n) ** root_n for key in (name, f"{name}_mcse")
+            )
+            dodge = (n[-1] / n[0]) ** (0.008 * (k - (len(self.looks) - 1) / 2))
+            axes.errorbar(
+                n * dodge, abs(value) if absolute else value, 1.96 * error, lw=1, ms=4, **look
+            )
+        axes.set(xscale="log", xlabel="n", ylabel=label)
+        axes.set_xticks(n, [f"{size:,}" for size in n], fontsize="small")
+        axes.minorticks_off()
+
+    def distribution(self, axes: Axes, results: xr.Dataset, estimator: str) -> None:
+        """``sqrt(n) (estimate - truth)`` at each n, beside the efficient normal distribution."""
+        sd = float(self.summary["efficiency_bound"].max()) ** 0.5
+        sizes = self.summary["n"].values if estimator in self.looks else []
+        grid = np.linspace(-5 * sd, 5 * sd, 200)
+        for shade, n in zip(np.linspace(0.25, 1, len(sizes) + 1)[1:], sizes, strict=True):
+            cell = results.sel(n=n, estimator=estimator)
+            errors = ((cell["estimate"] - cell["truth"]) * n**0.5).dropna("replicate").values
+            if len(np.unique(errors)) > 2:
+                density, colour = stats.gaussian_kde(errors)(grid), self.looks[estimator]["color"]
+                axes.plot(grid, density, color=colour, alpha=shade, lw=1.1, label=f"n = {n:,}")
+        axes.plot(grid, stats.norm(0, sd).pdf(grid), "k--", lw=0.9, label="efficient")
+        axes.set(xlabel=f"√n (estimate - truth): {estimator}", ylabel="density")
+        axes.legend(fontsize="x-small", frameon=False, loc="upper left")

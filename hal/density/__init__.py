@@ -1,0 +1,1 @@
+"""Conditional and marginal densities, by the pooled hazard."""

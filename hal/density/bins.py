@@ -1,0 +1,172 @@
+"""Cutting an outcome's range into bins, and the distribution that given bin masses make."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from hal.basis.knots import quantile_knots
+from hal.jit import Array
+
+FENCE = 3.0  # interquartile ranges beyond a quartile at which equal bins end
+
+
+@dataclass(frozen=True)
+class Bins:
+    """A density is flat in each bin, and falls exponentially beyond the outer two.
+
+    A tail is part of its outer bin, which it widens by ``tails`` (its mean length). A positive
+    ``step`` means that the outcome takes only evenly spaced values, the centres of cells that wide.
+    """
+
+    edges: Array
+    tails: tuple[float, float]
+    step: float
+    optimism: float = 0.0  # by how much the sample's own mean log density is flattered by the edges
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    @cached_property
+    def widths(self) -> Array:
+        widths = np.diff(self.edges)
+        widths[[0, -1]] += self.tails
+        return widths
+
+    def index(self, y: Array) -> Array:
+        return np.searchsorted(self.edges[1:-1], y, "right")
+
+    def log_pdf(self, log_mass: Array, y: Array) -> Array:
+        """``log_mass`` has a column for each bin, and one row or a row for each ``y``."""
+        index = self.index(y)
+        out = _pick(log_mass, index) - np.log(self.widths)[index]
+        for beyond, tail in zip((self.edges[0] - y, y - self.edges[-1]), self.tails, strict=True):
+            far = beyond > 0
+            if tail == 0:
+                out[far] = -np.inf
+            elif self.step:  # the tail's mean over the value's cell
+                decay = self.step / tail
+                out[far] += np.log(-np.expm1(-decay) / decay) - beyond[far] // self.step * decay
+            else:
+                out[far] -= beyond[far] / tail
+        return out
+
+    def cdf(self, mass: Array, y: Array) -> Array:
+        if self.step:
+            y = self.edges[0] + self.step * np.floor((y - self.edges[0]) / self.step + 0.5 + 1e-9)
+        index, (low, high) = self.index(y), self.tails
+        length = np.clip(y, self.edges[0], self.edges[-1]) - self.edges[index]
+        if low:
+            length += low * np.exp(np.minimum(y - self.edges[0], 0) / low) * (index == 0)
+        if high:
+            length -= high * np.expm1(np.minimum(self.edges[-1] - y, 0) / high)
+        below = np.cumsum(mass, axis=1) - mass
+        return np.clip(_pick(below, index) + _pick(mass, index) * length / self.widths[index], 0, 1)
+
+    def quantile(self, mass: Array, q: Array) -> Array:
+        total, (low, high) = np.cumsum(mass, axis=1), self.tails
+        index = (total[:, :-1] < q[:, None]).sum(axis=1)
+        own = np.maximum(_pick(mass, index), 1e-300)
+        share = np.where(q < 1, np.clip(1 + (q - _pick(total, index)) / own, 0, 1), 1)
+        y = self.edges[index] + share * self.widths[index] - low * (index == 0)
+        under, over = y < self.edges[0], y > self.edges[-1]
+        # The ends of the tails are infinitely far; 0 and 1 stop at the floats' resolution.
+        if low:
+            left = 1 - (self.edges[0] - y[under]) / low
+            y[under] = self.edges[0] + low * np.log(np.maximum(left, 1e-16))
+        if high:
+            left = 1 - (y[over] - self.edges[-1]) / high
+            y[over] = self.edges[-1] - high * np.log(np.maximum(left, 1e-16))
+        if not self.step:
+            return y
+        cell = np.ceil((y - self.edges[0]) / self.step - 1e-9) - 0.5
+        return self.edges[0] + self.step * (cell if low else np.maximum(cell, 0.5))
+
+
+def _pick(table: Array, index: Array) -> Array:
+    return table[0, index] if len(table) == 1 else table[np.arange(len(index)), index]
+
+
+class Outcome:
+    """A weighted sample of the outcome, to be binned."""
+
+    def __init__(self, y: Array, weight: Array) -> None:
+        self.values, index = np.unique(y, return_inverse=True)
+        if len(self.values) < 2:
+            raise ValueError(f"y is constant ({y[0]:g} in every sample), so it has no density.")
+        # Whole weights count rows; others only share out the rows that there are.
+        counted = (weight == np.round(weight)).all()
+        self.counts = np.bincount(index, weight if counted else weight / weight.mean())
+        self.step = self._spacing()
+        self.low, self.high = self.values[0] - self.step / 2, self.values[-1] + self.step / 2
+
+    def _spacing(self) -> float:
+        """The step between the values, if they are evenly spaced and some are tied, or else 0."""
+        cells = (self.values - self.values[0]) / np.diff(self.values).min()
+        whole = (self.values == np.round(self.values)).all()
+        if cells[-1] < 1e6 and np.abs(cells - cells.round()).max() < 1e-4:
+            step = np.ptp(self.values) / cells[-1].round()
+            if self.counts.max() > 1.5 and (whole or len(cells) > 2 or self.counts.sum() > 3):
+                return float(step)
+        return 0.0
+
+    def equal_range(self, count: int) -> Bins:
+        """Equal bins. Far outliers get a few more, of growing width, instead of most of them."""
+        first, third = self.values[
+            np.searchsorted(
+                np.cumsum(self.counts), np.array([0.25, 0.75]) * self.counts.sum() - 1e-7
+            )
+        ]
+        reach = FENCE * (third - first) * (1 + 1e-9) or np.inf
+        inside = self.values[(self.values >= first - reach) & (self.values <= third + reach)]
+        low, high = inside[0] - self.step / 2, inside[-1] + self.step / 2
+        width = (high - low) / count
+        edges = [np.linspace(low, high, count + 1)]
+        # An outer edge of the equal bins would sit on a value, so the next one replaces it.
+        if (gap := low - self.low) > 0:
+            edges = [low - _growing(width, gap)[::-1], edges[0][1:]]
+        if (gap := self.high - high) > 0:
+            edges = [*edges[:-1], edges[-1][:-1], high + _growing(width, gap)]
+        return self._bins(np.concatenate(edges)[1:-1])
+
+    def equal_mass(self, count: int) -> Bins:
+        knots = quantile_knots(self.values, self.counts, count - 1)
+        bins = self._bins((knots + self.values[np.searchsorted(self.values, knots) - 1]) / 2)
+        # The held-out rows helped to place these edges. A bin of m rows has a width like a
+        # Gamma(m) variable, whose log is 1 / m larger for a new row, which favours wide bins.
+        placed = len(knots) < len(self.values) - 1 or not self.step
+        return replace(bins, optimism=placed * len(knots) / self.counts.sum())
+
+    def cut_at(self, points: Array) -> Bins:
+        """The user's cut points. Where they enclose the values, they are the whole support."""
+        below, above = points[0] > self.values[0], points[-1] < self.values[-1]
+        edges = np.concatenate([[self.low] * below, points, [self.high] * above])
+        edges[-1] += (edges[-1] == edges[-2]) * 1e-9 * np.ptp(edges)
+        if len(edges) < 3:
+            raise ValueError("binning must cut the range of y into at least two bins.")
+        low, high = self._tails(edges)
+        return Bins(edges, (low * below, high * above), 0.0)
+
+    def _bins(self, cuts: Array) -> Bins:
+        if self.step:
+            cells = np.unique(np.floor((cuts - self.low) / self.step + 0.5 + 1e-7))
+            cuts = self.low + self.step * cells
+            cuts = cuts[(cuts > self.values[0]) & (cuts < self.values[-1])]
+        edges = np.concatenate([[self.low], cuts, [self.high]])
+        low, high = self._tails(edges)
+        is_count = self.step and self.values[0] == 0
+        return Bins(edges, (0.0 if is_count else low, high), self.step)
+
+    def _tails(self, edges: Array) -> tuple[float, float]:
+        """Lengths that give each tail about one row's share of the mass."""
+        first, last = self.counts[self.values < edges[1]], self.counts[self.values >= edges[-2]]
+        return (
+            float(edges[1] - edges[0]) / max(first.sum(), 1),
+            float(edges[-1] - edges[-2]) / max(last.sum(), 1),
+        )
+
+
+def _growing(width: float, gap: float) -> Array:
+    """Up to eight distances that grow geometrically from ``width / 2`` and end at ``gap``."""
+    count = int(np.clip(np.log2(gap / width) + 2, 1, 8))
+    return np.geomspace(gap, width / 2, count)[::-1]

@@ -1,0 +1,232 @@
+"""HALDensity."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from hal import inputs
+from hal.basis.structure import Axes, Structure
+from hal.choice import Choice, choose
+from hal.cv import Runner, open_runner
+from hal.density.bins import Outcome
+from hal.density.hazard import Hazard, hazard_design
+from hal.density.search import Binnings, Setting, search
+from hal.design import Fit
+from hal.estimator import HALEstimator
+from hal.folds import Splits, make_splits
+from hal.jit import Array
+from hal.options import default_degree, is_word, prepare, read_orders
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+BATCH = 2_000_000  # rows times bins evaluated at once
+
+
+class HALDensity(HALEstimator):
+    """The density of an outcome, given covariates or alone, by HAL on its discrete hazard.
+
+    The density is flat within each bin and integrates to 1 for every row. For an outcome with
+    evenly spaced values, such as a count, ``pdf`` times the spacing is the value's probability,
+    and ``cdf``, ``quantile`` and ``sample`` are those of the discrete distribution.
+
+    Parameters
+    ----------
+    order : 0 to 5, a list, or "auto" (0 and 1; also 2 without covariates).
+    n_bins : a count, a list of counts, or "auto".
+    binning : "equal_range", "equal_mass", a list of both, "auto" (both), or cut points.
+    max_degree : the most coordinates in one interaction, counting the bin, or "auto".
+    n_knots, alpha, cv, random_state, n_jobs, verbose : as for `HALRegressor`.
+
+    Attributes
+    ----------
+    alpha_, l1_norm_, n_active_, order_, binning_, n_bins_, bin_edges_ : the chosen fit.
+    path_ : as for `HALRegressor`; the risk is the mean held-out ``-log density``.
+    cv_results_ : DataFrame of the settings tried, and the least risk of each.
+    """
+
+    def __init__(
+        self,
+        order: Any = "auto",
+        n_bins: Any = "auto",
+        binning: Any = "auto",
+        *,
+        max_degree: Any = "auto",
+        n_knots: Any = "auto",
+        alpha: float | None = None,
+        cv: Any = 5,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.order = order
+        self.n_bins = n_bins
+        self.binning = binning
+        self.max_degree = max_degree
+        self.n_knots = n_knots
+        self.alpha = alpha
+        self.cv = cv
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(
+        self, X: Any = None, y: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> Self:
+        """Fit the density of ``y`` given ``X``, or without ``X`` its marginal density."""
+        self._fit_path(X, y, sample_weight, groups)
+        return self
+
+    def log_pdf(self, X: Any = None, y: Any = None) -> Array:
+        """The log density. A single row of ``X``, or a single ``y``, serves all of the other."""
+        return self._evaluate(self._fit, *self._pair(X, y, "y"), self._hazard.bins.log_pdf)
+
+    def pdf(self, X: Any = None, y: Any = None) -> Array:
+        return np.exp(self.log_pdf(X, y))
+
+    def cdf(self, X: Any = None, y: Any = None) -> Array:
+        x, y = self._pair(X, y, "y")
+        return self._evaluate(self._fit, x, y, lambda m, y: self._hazard.bins.cdf(np.exp(m), y))
+
+    def quantile(self, X: Any = None, q: Any = 0.5) -> Array:
+        x, q = self._pair(X, q, "q")
+        inputs.refuse_rows((q < 0) | (q > 1), "q is outside [0, 1]")
+        return self._evaluate(
+            self._fit, x, q, lambda m, q: self._hazard.bins.quantile(np.exp(m), q)
+        )
+
+    def sample(self, X: Any = None, random_state: Any = None, size: int | None = None) -> Array:
+        """One draw for each row of ``X``; or ``size`` draws, for a single row or none."""
+        rows = 1 if X is None else len(X)
+        size = rows if size is None else inputs.whole(size, "size", 1)
+        return self.quantile(X, np.random.default_rng(random_state).random(size))
+
+    def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log density."""
+        log_pdf = self.log_pdf(X, y)
+        weight = inputs.weights(sample_weight, len(log_pdf))
+        return float(np.average(log_pdf[weight > 0], weights=weight[weight > 0]))
+
+    def pdf_path(self, X: Any = None, y: Any = None) -> Array:
+        """The density under each fit of ``path_``, which goes on past the choice: fits by rows."""
+        x, y = self._pair(X, y, "y")
+        log_pdf = self._hazard.bins.log_pdf
+        return np.exp([self._evaluate(fit, x, y, log_pdf) for fit in self._path_fits])
+
+    def plot(self, X: Any = None) -> "Figure":
+        """The cross-validation curve, and the density at the rows of ``X`` or at typical rows."""
+        from hal.plots import plot_density
+
+        self._check_fitted()
+        return plot_density(self, None if X is None else self._scaled(X))
+
+    def _pair(self, X: Any, values: Any, name: str) -> tuple[Array, Array]:
+        self._check_fitted()
+        if values is None:
+            raise ValueError(f"{name} is missing. Without covariates, pass it by name: {name}=...")
+        if X is None and not self._marginal:
+            raise ValueError("This density is conditional, so it needs X.")
+        inputs.same_rows(X=X, **{name: values})
+        x = (
+            np.empty((0, 1))
+            if X is None
+            else self._scaled(X)
+            if not self._marginal
+            else np.empty((0, len(X)))
+        )
+        values = inputs.numeric(np.atleast_1d(values), name, infinite=True)
+        if len(values) == 1:
+            return x, np.repeat(values, x.shape[1])
+        return x, values if x.shape[1] == 1 else inputs.labels(values, name, x.shape[1])
+
+    def _evaluate(
+        self, fit: Fit, x: Array, values: Array, read: Callable[[Array, Array], Array]
+    ) -> Array:
+        """``read(log masses, values)``, a batch of rows at a time."""
+        size = BATCH // len(self._hazard.bins)
+        batches = [np.s_[start : start + size] for start in range(0, len(values), size)]
+        return np.concatenate(
+            [
+                read(self._hazard.log_mass(fit, x if x.shape[1] == 1 else x[:, rows]), values[rows])
+                for rows in batches
+            ]
+        )
+
+    def _fit_path(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Choice:
+        if y is None:
+            raise ValueError(
+                "HALDensity requires y to be passed, but the target y is None. "
+                "For a marginal density, call fit(y=y)."
+            )
+        if self.alpha is not None:
+            inputs.number(self.alpha, "alpha", 0)
+        inputs.same_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
+        self._marginal = X is None
+        x = self._learn_table(np.zeros((len(np.atleast_1d(y)), 1)) if X is None else X)
+        y, weight = inputs.numeric(y, "y", x.shape[1]), inputs.weights(sample_weight, x.shape[1])
+        groups = inputs.clusters(groups, len(y))
+        splits = make_splits(self.cv, y, weight, groups, False, self.random_state)
+        x, y, weight = x[:, weight > 0], y[weight > 0], weight[weight > 0]
+        outcome = Outcome(y, weight)
+        degree = (
+            default_degree(len(x) + 1, 5 * len(y))
+            if is_word(self.max_degree, "auto")
+            else self.max_degree
+        )
+        self._scaling, x, structure = prepare(self._table, x, y, weight, degree, self.n_knots)
+        with open_runner(self.n_jobs, self.verbose) as runner:
+            choice = self._search(
+                Axes(x, weight), y, outcome, structure, int(degree), splits, runner
+            )
+        self._keep(choice)
+        self.bin_edges_, self.n_bins_ = self._hazard.bins.edges, len(self._hazard.bins)
+        self.path_["cv_risk"] += self.cv_results_.cv_risk.min() - choice.risk
+        self._path_fits = [choice.path[step] for step in range(len(self.path_))]
+        self._background = x[:, :: -(-len(y) // 200)].copy()
+        return choice
+
+    def _search(
+        self,
+        axes: Axes,
+        y: Array,
+        outcome: Outcome,
+        structure: Structure,
+        degree: int,
+        splits: Splits,
+        runner: Runner,
+    ) -> Choice:
+        """The best choice among the settings tried, whose hazard becomes the estimator's."""
+        conditional = bool(structure.sections)
+        size = structure.size if conditional else outcome.counts.sum()
+        usual = min(4 * size**0.25, 60) if conditional else 10 * size**0.25
+        binnings = Binnings(outcome, self.binning, self.n_bins, usual)
+        held_out = np.concatenate([test for _, test in splits])
+        tried: dict[tuple[int, bytes], tuple[Setting, float]] = {}
+        best: list[tuple[float, Setting, Choice, Hazard]] = []
+
+        def risk(setting: Setting) -> float:
+            bins = binnings.bins(setting)
+            key = (setting.order, bins.edges.tobytes())
+            if key not in tried:
+                runner.report(f"{len(bins)} bins, {setting.binning}")
+                design, hazard = hazard_design(axes, y, bins, structure, degree, setting.order)
+                choice = choose(design, splits, runner, self.alpha)
+                log_width = np.log(bins.widths)[bins.index(y[held_out])]
+                value = (
+                    choice.risk
+                    + bins.optimism
+                    + np.average(log_width, weights=axes.weight[held_out])
+                )
+                tried[key] = setting._replace(n_bins=len(bins)), float(value)
+                if not best or value < best[0][0] - 1e-7:
+                    best[:] = [(value, setting, choice, hazard)]
+            return tried[key][1]
+
+        search(read_orders(self.order, (0, 1) if conditional else (0, 1, 2)), binnings, risk)
+        _, setting, choice, self._hazard = best[0]
+        self.binning_ = setting.binning
+        rows = [(*setting, value) for setting, value in tried.values()]
+        self.cv_results_ = pd.DataFrame(rows, columns=[*Setting._fields, "cv_risk"])
+        return choice

@@ -1,0 +1,126 @@
+"""The discrete hazard of an outcome's bin as a HAL problem, without the long format.
+
+A row has one binary record for each bin up to its own. Every basis function is a function of the
+bin (a channel's profile) times a function of the covariates, so the records are summed over
+channel by channel, and the covariates are never repeated.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from hal.basis.layout import Staircase
+from hal.basis.structure import INTERCEPT, Axes, Catalogue, Structure
+from hal.basis.terms import Product, columns, combine, stack
+from hal.density.bins import Bins
+from hal.design import Design, Fit, build_basis, merge_rows, tally_rows
+from hal.jit import Array
+from hal.loss import FAMILIES
+
+MAX_RECORDS = 200_000_000  # rows times bins
+NO_PAIRS = np.empty((2, 0), np.int64)
+
+
+@dataclass(frozen=True)
+class Hazard:
+    """Reads the fits of one binning. A marginal hazard has no profiles: the bin is its covariate."""
+
+    bins: Bins
+    profiles: Array | None
+
+    def log_odds(self, fit: Fit, x: Array) -> Array:
+        """Rows by bins, without the last bin, whose hazard is 1. One row if marginal."""
+        if self.profiles is None:
+            return combine(fit.terms, fit.coef, _steps(self.bins))
+        used, channel = np.unique(fit.terms.channel, return_inverse=True)
+        terms = fit.terms._replace(channel=channel.astype(np.int32))
+        return combine(terms, fit.coef, x, len(used)).T @ self.profiles[used]
+
+    def log_mass(self, fit: Fit, x: Array) -> Array:
+        """The log of ``hazard_t * prod(1 - hazard_s for s < t)``: rows by bins."""
+        odds = self.log_odds(fit, x)
+        leave = np.maximum(odds, 0) + np.log1p(np.exp(-np.abs(odds)))
+        out = np.zeros((len(odds), len(self.bins)))
+        np.cumsum(-leave, axis=1, out=out[:, 1:])
+        out[:, :-1] += odds - leave
+        return out
+
+    def factors(self, fit: Fit, x: Array) -> tuple[Array, Array]:
+        """Each term's function of the covariates on the rows, and of the bin on the bins."""
+        if self.profiles is None:
+            return np.ones((len(fit.coef), 1)), columns(fit.terms, _steps(self.bins))
+        return columns(fit.terms, x), self.profiles[fit.terms.channel]
+
+
+def _steps(bins: Bins) -> Array:
+    return np.linspace(0, 1, len(bins) - 1)[None]
+
+
+def hazard_design(
+    axes: Axes, y: Array, bins: Bins, structure: Structure, degree: int, order: int
+) -> tuple[Design, Hazard]:
+    """``structure`` has the covariates' sections; ``degree`` counts the bin as a coordinate."""
+    index, weight, last = bins.index(y), axes.weight, len(bins) - 1
+    counts = np.bincount(index, weight, len(bins))[:-1]
+    clock = Catalogue(Axes(_steps(bins), counts + weight.sum() / last), structure, order)
+    if structure.sections:
+        if len(y) * len(bins) > MAX_RECORDS or len(bins) > 1000:
+            raise ValueError(
+                f"{len(y):,} rows in {len(bins):,} bins are past the limits of a conditional "
+                f"density: 1,000 bins, and {MAX_RECORDS:,} rows times bins. Lower n_bins."
+            )
+        catalogue = Catalogue(axes, structure, order)
+        record = np.minimum(index, last - 1)
+        kept, row_of = merge_rows(catalogue, {*range(1, degree + 1)}, last - 1 - record)
+        x = np.ascontiguousarray(axes.x[:, kept])
+        parts, profiles = _channel_products(catalogue, clock, degree, x)
+        heights = np.append(np.cumsum(np.bincount(record[kept], minlength=last)[::-1])[::-1], 0)
+        basis, knot_rows = build_basis(catalogue, x, [], parts, Staircase(profiles, heights))
+        tally = partial(tally_rows, row_of, weight, weight * (index < last))
+        hazard = Hazard(bins, profiles)
+    else:
+        knot, power = clock.side(0, 1)
+        parts = [(Product((0,), knot[:, None], power[:, None]), NO_PAIRS)]
+        stairs = Staircase(np.ones((1, 1)), np.array([last, 0]))
+        basis, knot_rows = build_basis(clock, clock.axes.x, [], parts, stairs)
+        tally, hazard = partial(_tally_bins, index, weight, len(bins)), Hazard(bins, None)
+    family, offset = FAMILIES["binomial"], np.zeros(basis.x.shape[1])
+    design = Design(
+        basis, family, order, structure.size, weight, np.zeros(len(y)), tally, offset, knot_rows
+    )
+    return design, hazard
+
+
+def _tally_bins(index: Array, weight: Array, size: int, rows: Array) -> tuple[Array, Array]:
+    """A marginal hazard's sufficient statistics: the weight at risk and ending in each bin."""
+    ending = np.bincount(index[rows], weight[rows], size)
+    return np.cumsum(ending[::-1])[:0:-1].copy(), ending[:-1]
+
+
+def _channel_products(
+    catalogue: Catalogue, clock: Catalogue, degree: int, x: Array
+) -> tuple[list[tuple[Product, Array]], Array]:
+    """The covariates' sections, alone and times each function of the bin, and those functions."""
+    channels: dict[tuple[float, int], int] = {}
+    of_degree = {
+        d: [
+            channels.setdefault(key, len(channels) + 1)
+            for key in zip(*clock.side(0, d), strict=True)
+        ]
+        for d in range(1, degree + 1)
+    }
+    sections = catalogue.structure.sections
+    timed = [section for section in sections if len(section) < degree]
+    catalogue.check_size(
+        [(s, len(s)) for s in sections]
+        + [(s, len(s) + 1) for s in timed for _ in of_degree[len(s) + 1]]
+    )
+    parts = [(INTERCEPT._replace(channel=channel), NO_PAIRS) for channel in of_degree[1]]
+    parts += [catalogue.product(section, len(section), x) for section in sections]
+    for section in timed:
+        product, pairs = catalogue.product(section, len(section) + 1, x)
+        parts += [(product._replace(channel=c), pairs) for c in of_degree[len(section) + 1]]
+    knot, power = np.array(list(channels)).reshape(-1, 2).T
+    functions = stack([INTERCEPT, Product((0,), knot[:, None], power[:, None])])
+    return parts, columns(functions, clock.axes.x)

@@ -1,0 +1,1 @@
+"""Parameters estimated by plugging in an undersmoothed HAL fit."""

@@ -1,0 +1,91 @@
+"""The undersmoothing walk: from the cross-validated fit towards larger norms."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hal.design import Fit
+from hal.jit import Array
+from hal.targets.nuisance import Nuisance
+
+LEAST_HALVINGS, MOST_HALVINGS = 4, 30
+
+
+class Value(NamedTuple):
+    """A target at one fit: its plug-in estimate, ``D*`` on each row, and the fitted functions."""
+
+    estimate: float
+    influence: Array
+    fitted: Mapping[str, Any]
+
+
+class Point(NamedTuple):
+    step: float  # steps of the path's grid past the cross-validated fit
+    fits: tuple[Fit, ...]
+    value: Value
+
+    @property
+    def norm(self) -> float:
+        return sum(fit.l1_norm for fit in self.fits)
+
+    @property
+    def mean_eif(self) -> float:
+        return float(self.value.influence.mean())
+
+
+class Walk:
+    """Lowers the penalties of all nuisance fits together, as far as a cap on their norm."""
+
+    def __init__(
+        self,
+        nuisances: Sequence[Nuisance],
+        evaluate: Callable[..., Value],
+        start: Point,
+        max_norm_ratio: float | None,
+    ) -> None:
+        self._choices = [nuisance.choice for nuisance in nuisances]
+        self._lassos = [choice.lasso.fork() for choice in self._choices]
+        self._evaluate, self.start = evaluate, start
+        self._cap = np.inf if max_norm_ratio is None else max_norm_ratio * start.norm
+
+    def at(self, step: float) -> Point | None:
+        """The point at a step, unless that is past the cap or the end of a path."""
+        fits = []
+        for choice, lasso in zip(self._choices, self._lassos, strict=True):
+            alpha, path = choice.fit.alpha * choice.path.ratio**step, choice.path
+            found = lasso.solve(np.array([alpha])) if alpha >= path.alphas[-1] else []
+            fits += [path.design.fit(solution) for solution in found]
+        ended = len(fits) < len(self._choices)
+        if ended or sum(fit.l1_norm for fit in fits) > self._cap:
+            return None
+        return Point(step, tuple(fits), self._evaluate(*fits))
+
+    def points(self, stride: float = 1.0) -> Iterator[Point]:
+        point: Point | None = self.start
+        while point is not None:
+            yield point
+            point = self.at(point.step + stride)
+
+    def until(self, gap: Callable[[Point], float]) -> tuple[Point, bool]:
+        """The first point where ``|gap| <= 1``, or else the last one, and which of the two it is.
+
+        A change of sign between two steps is a crossing too. Bisection then finds where the
+        criterion first holds, or where the walk must end.
+        """
+        low, side = self.start, np.sign(gap(self.start))
+        if abs(gap(low)) <= 1:
+            return low, True
+        while (high := self.at(low.step + 1)) is not None and side * gap(high) > 1:
+            low = high
+        width = 1.0
+        for halvings in range(MOST_HALVINGS):
+            if halvings >= LEAST_HALVINGS and (high is None or abs(gap(high)) <= 1):
+                break
+            width /= 2
+            middle = self.at(low.step + width)
+            if middle is not None and side * gap(middle) > 1:
+                low = middle
+            else:
+                high = middle
+        return (high, True) if high is not None and abs(gap(high)) <= 1 else (low, False)
