@@ -2,6 +2,8 @@
 
 import functools
 import io
+import linecache
+import marshal
 import os
 import pickle
 import random
@@ -14,7 +16,7 @@ from importlib.metadata import version
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -137,6 +139,9 @@ def _read(module: ModuleType | None) -> Source | None:
 
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
+        # cloudpickle drops file names, and a notebook's lines are in no file: tracebacks need both.
+        if isinstance(value, CodeType):
+            return _load_code, (marshal.dumps(value), linecache.getlines(value.co_filename))
         # Cached functions pickle by name, which finds nothing when they live in a script.
         if isinstance(value, _CACHED_FUNCTION) and value.__module__ == "__main__":
             return _cache_again, (value.__wrapped__, value.cache_parameters())
@@ -155,6 +160,13 @@ def _global_generators() -> tuple[Any, Any]:
 
 def _global_generator(place: int) -> Any:
     return _global_generators()[place]
+
+
+def _load_code(marshalled: bytes, lines: list[str]) -> CodeType:
+    code: CodeType = marshal.loads(marshalled)
+    if lines:
+        linecache.cache[code.co_filename] = (sum(map(len, lines)), None, lines, code.co_filename)
+    return code
 
 
 def _cache_again(function: Any, parameters: dict[str, Any]) -> Any:
