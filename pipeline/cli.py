@@ -49,6 +49,15 @@ def run(
     workers: Annotated[
         int | None, _option("--workers", "K", "Local processes. Default: one for each core.")
     ] = None,
+    cluster: Annotated[
+        Path | None, _option("--cluster", "PROFILE.yaml", "Run on Slurm, PBS, SGE or LSF.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, _option("--scheduler", "ADDRESS", "Run on a Dask cluster that is running.")
+    ] = None,
+    dry_run: Annotated[
+        bool, _flag("--dry-run", "Only print the job script and the size of the work.")
+    ] = False,
     timeout: Annotated[
         str | None, _option("--timeout", "SECONDS", "Time allowed for one call of a method.")
     ] = None,
@@ -81,16 +90,26 @@ def run(
     from pipeline.loading import load_study
 
     loaded = load_study(study)
+    grid = _parse_settings(settings, loaded.grid)
+    only = _names(methods, loaded.methods) if methods else None
+    again = _names(redo, loaded.methods)
+    if dry_run:
+        from pipeline.cluster.preview import preview
+
+        asked = loaded.with_options(grid, replicates, seed)  # type: ignore[arg-type]
+        return _print(preview(asked, out, cluster, only, again, retry_failed))
     with _stopping_on_signals():
         driver.run(
             study,
             out,
             workers=workers,
-            grid=_parse_settings(settings, loaded.grid),
+            cluster=cluster,
+            scheduler=scheduler,
+            grid=grid,
             replicates=replicates,  # type: ignore[arg-type]
             seed=seed,
-            methods=_names(methods, loaded.methods) if methods else None,
-            redo=_names(redo, loaded.methods),
+            methods=only,
+            redo=again,
             keep_stored=keep_stored,
             retry_failed=retry_failed,
             timeout=timeout,
@@ -233,6 +252,18 @@ def new(
     file.write_text((Path(__file__).parent / "templates" / "study.py.txt").read_text())
     command = shlex.join(["halsim", "run", str(file), "--out", f"results/{file.stem}"])
     _print(f"Wrote {file}. Run it with:\n  {command}")
+
+
+@app.command("cluster")
+def cluster_files(
+    kind: Annotated[str, typer.Argument(metavar="KIND", help="slurm, pbs, sge or lsf.")],
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write.")] = Path(),
+) -> None:
+    """Write a scheduler's profile and driver job script to edit."""
+    from pipeline.cluster.examples import copy_examples
+
+    for path in copy_examples(kind, folder):
+        _print(f"Wrote {path}.")
 
 
 @contextmanager

@@ -42,6 +42,8 @@ def run(
     *,
     workers: int | None = None,
     client: "Client | None" = None,
+    cluster: str | Path | Mapping[str, Any] | None = None,
+    scheduler: str | Path | None = None,
     backend: Backend | None = None,
     grid: Mapping[str, Any] | None = None,
     replicates: int | None = None,
@@ -65,6 +67,8 @@ def run(
         out: The run's folder: new, empty, or holding an earlier run of this study.
         workers: Processes on this machine; by default one for each core.
         client: A Dask client to use instead. Its cluster is left running.
+        cluster: A profile for Slurm, PBS, SGE or LSF, as a YAML file or a mapping.
+        scheduler: The address or scheduler file of a Dask cluster, which is left running.
         backend: Any other source of Dask workers.
         grid, replicates, seed: Override the study's own; `grid` may name only some factors.
         methods: Run only these methods.
@@ -90,15 +94,13 @@ def run(
         raise HalsimError(f"run needs a Study or the name of one, not {study!r:.80}.")
     study = study.with_options(grid, replicates, seed)
     redo = options.names(redo)
-    chosen = None if methods is None else {*options.names(methods), *study.methods.keys() & redo}
-    request = Request(
-        study.select(chosen), redo, keep_stored, options.limits(timeout, memory), origin
-    )
+    chosen = chosen_methods(study, methods, redo)
+    request = Request(chosen, redo, keep_stored, options.limits(timeout, memory), origin)
     if not request.methods:
         raise HalsimError("methods names no method.")
-    backend = _backend(workers, client, backend)
     target = None if target_mcse is None else _target(target_mcse, target_measure, max_replicates)
     folder = Path(out).expanduser().absolute()
+    backend = _backend(workers, client, cluster, scheduler, backend, folder)
     with interruptible(), claimed(folder) as (lock, old):
         check_request(study, request, old)
         runner, code = start_runner(study, request.limits)
@@ -111,9 +113,32 @@ def run(
         return write_outputs(folder, study.figures, report)
 
 
-def _backend(workers: int | None, client: "Client | None", backend: Backend | None) -> Backend:
-    if sum(choice is not None for choice in (workers, client, backend)) > 1:
-        raise HalsimError("Give either a number of local workers or a cluster, not both.")
+def chosen_methods(
+    study: Study, methods: Collection[str] | None, redo: Collection[str]
+) -> tuple[str, ...]:
+    """The methods that a run computes: those named, by default all, and those to redo."""
+    named = None if methods is None else {*options.names(methods), *study.methods.keys() & redo}
+    return study.select(named)
+
+
+def _backend(
+    workers: int | None,
+    client: "Client | None",
+    cluster: str | Path | Mapping[str, Any] | None,
+    scheduler: str | Path | None,
+    backend: Backend | None,
+    folder: Path,
+) -> Backend:
+    if sum(choice is not None for choice in (workers, client, cluster, scheduler, backend)) > 1:
+        raise HalsimError("Give either a number of local workers or one cluster, not both.")
+    if cluster is not None:
+        from pipeline.cluster.jobs import JobQueueBackend
+
+        return JobQueueBackend(cluster, folder)
+    if scheduler is not None:
+        from pipeline.cluster.existing import SchedulerBackend
+
+        return SchedulerBackend(scheduler)
     if client is not None:
         if not hasattr(client, "register_plugin") or client.asynchronous:
             raise HalsimError(f"client must be a blocking distributed.Client, not {client!r:.80}.")
