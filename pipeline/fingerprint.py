@@ -9,9 +9,10 @@ import random
 import site
 import sys
 import sysconfig
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from hashlib import blake2b
 from importlib import import_module
 from importlib.util import find_spec, resolve_name
@@ -144,7 +145,7 @@ class Fingerprint:
         loaded = {
             step.argval
             for code in codes
-            for step in dis.get_instructions(code)
+            for step in _steps(code)
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
         }
         scope = function.__globals__
@@ -189,14 +190,19 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
+@lru_cache(maxsize=4096)
+def _steps(code: CodeType) -> list[dis.Instruction]:
+    return [s for s in dis.get_instructions(code) if s.opname not in ("NOP", "EXTENDED_ARG")]
+
+
 def _instructions(code: CodeType) -> Iterator[Any]:
-    steps = [s for s in dis.get_instructions(code) if s.opname not in ("NOP", "EXTENDED_ARG")]
+    steps = _steps(code)
     offsets = [step.offset for step in steps]
     yield code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     for step in steps:
         yield step.opname
         if step.opcode in _JUMPS:
-            yield int(np.searchsorted(offsets, step.argval))
+            yield bisect_left(offsets, step.argval)
         elif step.opcode in dis.hasconst:
             yield code.co_consts[step.arg or 0]
         else:
@@ -205,7 +211,7 @@ def _instructions(code: CodeType) -> Iterator[Any]:
 
 def _imports(code: CodeType, package: str | None) -> Iterator[ModuleType]:
     """The user's modules that `code` imports when it runs."""
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    steps = _steps(code)
     for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
         if step.opname != "IMPORT_NAME":
             continue

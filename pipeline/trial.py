@@ -84,10 +84,12 @@ def try_method(runner: Runner, study: Study, method: str, code: Code) -> Block:
             break
     span, fault = failures[0]
     where = describe({**span.cell, "replicate": span.start})
-    also = f", and on the {len(failures) - 1} tried next" if len(failures) > 1 else ""
+    also = f", as did the next {len(failures) - 1}" if len(failures) > 1 else ""
+    hint = "\n\nIf it is meant to fail this often, catch the error and return a NaN estimate."
+    hint = "" if fault.certain or fault.status is not Status.ERROR else hint
     raise HalsimError(
-        f"Method {method!r} failed on a trial replicate ({where}){also}. Nothing was run.\n\n"
-        f"{fault.traceback}"
+        f"A trial replicate of {method!r} failed ({where}){also}. Nothing was run.\n\n"
+        f"{fault.traceback}{hint}"
     )
 
 

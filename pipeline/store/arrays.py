@@ -31,8 +31,8 @@ STATUS_ATTRIBUTES = {
     "flag_values": [int(status) for status in Status],
     "flag_meanings": " ".join(status.name.lower() for status in Status),
 }
-# What the checksum, the decompressor and the reshape raise for an empty or cut chunk.
-_DAMAGE = (ValueError, RuntimeError)
+# What the checksum raises for an empty, cut or altered chunk.
+_DAMAGE = ValueError
 _REPLICATE_CHUNK = 2**20
 
 Columns = dict[str, np.ndarray]

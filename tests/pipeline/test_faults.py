@@ -70,7 +70,7 @@ def test_a_typo_fails_before_the_fan_out_with_the_users_traceback(tmp_path):
     def typo(data, rng):
         return {"estimate": data.maen()}
 
-    with pytest.raises(HalsimError, match=r"(?s)Method 'typo' failed.*data\.maen\(\)") as raised:
+    with pytest.raises(HalsimError, match=r"(?s)of 'typo' failed.*data\.maen\(\)") as raised:
         run(means(methods={"mean": toys.mean, "typo": typo}), tmp_path / "out")
     assert "replicates.py" not in str(raised.value)
     assert not (tmp_path / "out").exists()

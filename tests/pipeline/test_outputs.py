@@ -130,7 +130,8 @@ def test_a_browser_without_a_network_shows_every_figure(marked, tmp_path):
         """<iframe src="report.html" onload="const page = this.contentDocument;
         document.body.textContent = JSON.stringify({title: page.title,
           widths: [...page.images].map(image => Math.min(image.naturalWidth, image.width)),
-          fetched: this.contentWindow.performance.getEntriesByType('resource').length})"></iframe>"""
+          fetched: this.contentWindow.performance.getEntriesByType('resource').length})">
+        </iframe>"""
     )
     line = ["chromium", "--headless", "--no-sandbox", "--disable-gpu", "--dump-dom"]
     line += ["--allow-file-access-from-files", f"--user-data-dir={tmp_path / 'profile'}"]

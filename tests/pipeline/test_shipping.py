@@ -1,4 +1,4 @@
-"""Studies from scripts, notebooks and awkward folders, and on clusters whose workers come and go."""
+"""Studies from scripts, notebooks and awkward folders, on clusters whose workers come and go."""
 
 import linecache
 import logging
@@ -92,7 +92,10 @@ def draws(data, rng):
         "scipy": frozen.rvs(), "numba": compiled(), "threads": max(*pools, numba.get_num_threads()),
     }
 
-study = Study("script", lambda rng: Data(rng.random((150, 150)) + grid(150)), {"m": draws}, {}, 0, 6)
+def generate(rng):
+    return Data(rng.random((150, 150)) + grid(150))
+
+study = Study("script", generate, {"m": draws}, replicates=6)
 results = run(study, "out", workers=1, report=False).squeeze()
 for replicate in range(6):
     for name, value in replay(study, replicate)["m"].items():
@@ -123,7 +126,8 @@ def test_a_notebooks_functions_keep_their_source(tmp_path, monkeypatch):
 LOOKUP = {
     "settings.py": "SCALE = 1\n",
     "lookup.py": (
-        "import settings\nfrom pipeline import Study\ndef method(data):\n    return settings.SCALE\n"
+        "import settings\nfrom pipeline import Study\n"
+        "def method(data):\n    return settings.SCALE\n"
         "study = Study('lookup', lambda rng: 0, {'m': method}, replicates=2)"
     ),
 }
