@@ -1,4 +1,4 @@
-"""What each key of a profile may hold. A profile's values arrive as text, a mapping's as they are."""
+"""What each key of a profile may hold, whether it comes as text from YAML or from Python."""
 
 import math
 import os
