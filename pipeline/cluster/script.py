@@ -44,15 +44,8 @@ def job_script(profile: Profile, places: Places, address: str, name: str) -> str
         *_opening(profile, places, name),
         *options.get("job_script_prologue", []),
     ]
-    certificate = places.private / CERTIFICATE
-    tls = [
-        "--tls-ca-file",
-        certificate,
-        "--tls-cert",
-        certificate,
-        "--tls-key",
-        places.private / KEY,
-    ]
+    certificate, key = str(places.private / CERTIFICATE), str(places.private / KEY)
+    tls = ["--tls-ca-file", certificate, "--tls-cert", certificate, "--tls-key", key]
     options["worker_extra_args"] = list(map(_quote, [*options.get("worker_extra_args", []), *tls]))
     if "interface" in options:
         options["interface"] = _quote(options["interface"])

@@ -25,7 +25,8 @@ class JobWorker(Worker):
         if folder := options.get("local_directory"):
             options["local_directory"] = os.path.expanduser(os.path.expandvars(folder))
         # Replicates run in child processes, so this one's memory says nothing.
-        super().__init__(*arguments, **options | NO_DASHBOARD | {"memory_limit": 0})
+        options.update(NO_DASHBOARD, memory_limit=0)
+        super().__init__(*arguments, **options)
 
     def start_http_server(self, *arguments: Any, **options: Any) -> None:
         super().start_http_server(*arguments, **options)
