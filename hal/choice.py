@@ -1,4 +1,4 @@
-"""The fit that an estimator takes from one design's path."""
+"""How well a design predicts, and the fit that an estimator takes from its path."""
 
 from typing import NamedTuple
 
@@ -11,36 +11,53 @@ from hal.path import Path
 from hal.solver.lasso import Lasso, Solution
 
 
+class Rule(NamedTuple):
+    """A fixed penalty, a fixed norm, or with neither, how to read the cross-validated risk."""
+
+    alpha: float | None = None
+    l1_bound: float | None = None
+    selection: str = "min"
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.alpha is not None or self.l1_bound is not None
+
+
+class Trial(NamedTuple):
+    path: Path
+    alpha: float
+    tuning: Tuning | None  # none for a fixed rule
+    splits: Splits
+    folds: list[Solution]  # at alpha
+    risk: float
+
+    def finish(self) -> "Choice":
+        fit = self.path.at(self.alpha)
+        return Choice(fit, self.path.lasso.fork(), self.path, self.tuning, self.splits, self.folds)
+
+
 class Choice(NamedTuple):
     fit: Fit
-    path: Path
     lasso: Lasso  # resting at the fit, for a walk to go on from
-    tuning: Tuning | None  # none for a fixed penalty or norm
+    path: Path
+    tuning: Tuning | None
     splits: Splits
-    folds: list[Solution]  # at the fit's penalty
-    risk: float  # to compare designs by
+    folds: list[Solution]
 
 
-def choose(
-    design: Design,
-    splits: Splits,
-    runner: Runner,
-    alpha: float | None = None,
-    l1_bound: float | None = None,
-    selection: str = "min",
-) -> Choice:
-    """The fit at ``alpha``, at ``l1_bound``, or where cross-validation puts it."""
+def try_design(design: Design, rule: Rule, splits: Splits, runner: Runner) -> Trial:
     path, tuning = Path(design), None
-    if alpha is None and l1_bound is None:
-        tuning = cross_validate(path, splits, runner)
-        index = tuning.choose(selection)
-        fit, folds = path.at(path.alphas[index]), [fold[index] for fold in tuning.folds]
-        risk = tuning.risk[tuning.best]
-    else:
-        fit = path.with_norm(l1_bound) if l1_bound is not None else path.at(alpha or 0.0)
-        alphas = np.append(path.alphas[path.alphas > fit.alpha], fit.alpha)
+    if rule.is_fixed:
+        alpha = float(rule.alpha or 0) if rule.l1_bound is None else path.alpha_of(rule.l1_bound)
+        alphas = np.append(path.alphas[path.alphas > alpha], alpha)
         folds = list(runner.map(lambda split: design.lasso(*split).solve(alphas)[-1], splits))
         held_out = sum(design.weight[test].sum() for _, test in splits)
-        risk = sum(fold.held_out_loss for fold in folds) / (held_out or 1.0)
+        least = sum(design.weight[test] @ design.least_loss[test] for _, test in splits)
+        risk = (sum(fold.held_out_loss for fold in folds) - least) / (held_out or 1.0)
+    else:
+        tuning = cross_validate(path, splits, runner)
+        index = tuning.choose(rule.selection)
+        alpha, folds = path.alphas[index], [fold[index] for fold in tuning.folds]
+        risk = tuning.risk[tuning.best]
     # Rounded, so that designs with equal fits tie and the first of them is taken.
-    return Choice(fit, path, path.lasso.fork(), tuning, splits, folds, float(f"{risk:.8g}"))
+    return Trial(path, alpha, tuning, splits, folds, float(f"{risk:.8g}"))

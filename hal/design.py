@@ -1,6 +1,5 @@
 """A basis joined to outcomes: the lasso problems of the full data and of each fold."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -132,17 +131,20 @@ def merge_rows(catalogue: Catalogue, degrees: set[int], stratum: Array) -> tuple
 
     Returns one row of each group, in the order of the strata, and each row's group.
     """
-    x, key, cells = catalogue.axes.x, stratum.astype(np.int64), int(stratum.max()) + 1
-    levels = []
-    for axis in range(len(x)):
-        levels.append(catalogue.levels(axis, degrees))
-        if cells * math.prod(map(len, levels)) > 50 * len(key):  # too few rows would merge
-            kept = np.argsort(stratum, kind="stable")
-            return kept, np.argsort(kept)
-    for column, values in zip(x, levels, strict=True):
-        key = key * len(values) + np.searchsorted(values, column, "right") - 1
+    key, count = stratum.astype(np.int64), int(stratum.max()) + 1
+    for axis, column in enumerate(catalogue.axes.x):
+        levels = catalogue.levels(axis, degrees)
+        key = key * len(levels) + np.searchsorted(levels, column, "right") - 1
+        count *= len(levels)
+        if count > 2**32 or len(levels) == len(key):
+            distinct, key = np.unique(key, return_inverse=True)
+            if (count := len(distinct)) == len(key):
+                break
     _, kept, row_of = np.unique(key, return_index=True, return_inverse=True)
-    return kept, row_of
+    # In the order of a grid, successive rows would wait on each other to update the same cell.
+    scatter = np.random.default_rng(0).permutation(len(kept))
+    order = scatter[np.argsort(stratum[kept[scatter]], kind="stable")]
+    return kept[order], np.argsort(order)[row_of]
 
 
 def tally_rows(row_of: Array, weight: Array, total: Array, rows: Array) -> tuple[Array, Array]:

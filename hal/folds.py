@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 from hal.jit import Array
 
 Splits = list[tuple[Array, Array]]
+PILOT_ROWS = 3000  # held-out rows that suffice to tell candidates apart
 
 
 def make_splits(
@@ -66,3 +67,10 @@ def _deal(count: Any, units: Array, strata: Array | None, random_state: Any) -> 
     fold[order] = np.arange(n_units) % int(count)
     fold = fold[units]
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(fold.max() + 1)]
+
+
+def pilot(splits: Splits) -> Splits:
+    """The folds on which to compare orders or binnings: for a large sample, the first few."""
+    held_out = np.cumsum([len(test) for _, test in splits])
+    enough = int(np.searchsorted(held_out, PILOT_ROWS)) + 1
+    return splits[:enough] if 2 * enough < len(splits) else splits

@@ -48,7 +48,7 @@ def default_degree(p: int, n: int) -> int:
     triples = pairs + math.comb(p, 3)
     if p <= 5 or (p <= 12 and triples * n <= 2e5):
         return 3
-    return 2 if p <= 10 or (p <= 100 and pairs * n <= 4e6) else 1
+    return 2 if p <= 10 or (p <= min(100, n) and pairs * n <= 6e6) else 1
 
 
 def distinct_rows(x: Array, y: Array) -> int:

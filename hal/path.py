@@ -51,16 +51,15 @@ class Path:
             )
         return self.design.fit(found[0])
 
-    def with_norm(self, bound: float) -> Fit:
-        """The best fit whose norm is at most ``bound``."""
+    def alpha_of(self, bound: float) -> float:
+        """The penalty of the best fit whose norm is at most ``bound``."""
         index = 0
         while self[index].l1_norm < bound and self.extend(index + 2) > index + 1:
             index += 1
         if index == 0 or self[index].l1_norm < bound:
-            return self.at(self.alphas[index])
+            return self.alphas[index]
         # The grid's fits are less exact than these, so the bracket is a step wider at each end.
         low, high = self.alphas[index] * self.ratio, self.alphas[index - 1] / self.ratio
         if self.at(low).l1_norm <= bound:
-            return self.at(low)
-        alpha = brentq(lambda alpha: self.at(alpha).l1_norm - bound, low, high, xtol=1e-12 * low)
-        return self.at(alpha)
+            return low
+        return brentq(lambda alpha: self.at(alpha).l1_norm - bound, low, high, xtol=1e-12 * low)

@@ -10,11 +10,11 @@ from sklearn.utils.multiclass import type_of_target
 
 from hal import inputs
 from hal.basis.structure import Axes, Catalogue
-from hal.choice import Choice, choose
+from hal.choice import Choice, Rule, try_design
 from hal.cv import open_runner
 from hal.design import regression_design
 from hal.estimator import HALEstimator
-from hal.folds import Splits, make_splits
+from hal.folds import Splits, make_splits, pilot
 from hal.jit import Array
 from hal.loss import FAMILIES
 from hal.options import prepare, read_orders
@@ -98,7 +98,7 @@ class HALModel(HALEstimator):
 
         With ``cross_fit``, the folds are fitted even when they have nothing to choose.
         """
-        orders = self._check_options()
+        orders, rule = read_orders(self.order), self._read_rule()
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -111,7 +111,7 @@ class HALModel(HALEstimator):
         self._has_offset = offset is not None
         offset = inputs.numeric(offset, "offset", len(y)) if self._has_offset else np.zeros(len(y))
         splits: Splits = []
-        if cross_fit or len(orders) > 1 or (self.alpha is None and self.l1_bound is None):
+        if cross_fit or len(orders) > 1 or not rule.is_fixed:
             stratify = self.family == "binomial"
             splits = make_splits(self.cv, y, weight, groups, stratify, self.random_state)
         if not (kept := weight > 0).all():
@@ -129,14 +129,14 @@ class HALModel(HALEstimator):
         family = FAMILIES[self.family]
         designs = (regression_design(catalogue, y, offset, family) for catalogue in catalogues)
         with open_runner(self.n_jobs, self.verbose) as runner:
-            choices = (
-                choose(design, splits, runner, self.alpha, self.l1_bound, self.selection)
-                for design in designs
-            )
-            choice = min(choices, key=lambda choice: choice.risk)
-        return self._keep(choice)
+            first = splits if len(catalogues) == 1 else pilot(splits)
+            trials = (try_design(design, rule, first, runner) for design in designs)
+            trial = min(trials, key=lambda trial: trial.risk)
+            if trial.splits is not splits:
+                trial = try_design(trial.path.design, rule, splits, runner)
+        return self._keep(trial.finish())
 
-    def _check_options(self) -> list[int]:
+    def _read_rule(self) -> Rule:
         inputs.one_of(self.family, "family", FAMILIES)
         inputs.one_of(self.selection, "selection", ("min", "1se"))
         if self.alpha is not None and self.l1_bound is not None:
@@ -144,7 +144,7 @@ class HALModel(HALEstimator):
         for name in ("alpha", "l1_bound"):
             if getattr(self, name) is not None:
                 inputs.number(getattr(self, name), name, 0)
-        return read_orders(self.order)
+        return Rule(self.alpha, self.l1_bound, self.selection)
 
     def _linear_predictor(self, X: Any, offset: Any) -> Array:
         x = self._scaled(X)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hal.basis.bitsets import count_gram
 from hal.basis.layout import Basis, Staircase
 from hal.basis.scores import Scratch, histogram, locate, sum_upwards
 from hal.basis.terms import CHUNK, add_scaled, clear, fill
@@ -20,6 +21,8 @@ def extend_gram(
     """Fill the rows and columns of ``gram`` from ``known`` on. New curvature needs ``known=0``."""
     if len(basis.lattice):
         _look_up(basis, ids, known, curvature, scratch.cell, gram)
+    elif basis.only_steps:
+        count_gram(basis, ids, known, curvature, scratch.moment, scratch.bitsets, gram)
     else:
         for b in range(known, len(ids)):
             clear(gram[b, : b + 1])

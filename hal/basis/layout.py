@@ -42,6 +42,7 @@ class Basis(NamedTuple):
     terms: Terms
     n_free: int  # the first terms carry no penalty; term 0 is the intercept
     positive: Array  # terms whose coefficient may not be negative
+    only_steps: bool  # in one channel
     block_of: Array
     blocks: Array
     axes: Array
@@ -61,7 +62,8 @@ def assemble(
 ) -> Basis:
     terms = stack(products)
     tables = _Tables(x)
-    lattice = tables.add_lattice(terms) if len(stairs.profiles) == 1 else None
+    only_steps = stairs.profiles.size == 1 and not terms.power.any()
+    lattice = tables.add_lattice(terms) if only_steps else None
     if lattice is None:
         lattice = np.empty((0, 0), np.uint32)
         for product in products:
@@ -75,6 +77,7 @@ def assemble(
         terms=terms,
         n_free=n_free,
         positive=np.append(increasing, False)[terms.axis].any(axis=1),
+        only_steps=only_steps,
         block_of=np.repeat(np.arange(len(blocks), dtype=np.int32), sizes),
         blocks=blocks,
         axes=np.array(tables.axes, AXIS),
@@ -119,8 +122,8 @@ class _Tables:
         self._terms = self._weights = self._rows = self._queries = 0
 
     def add_lattice(self, terms: Terms) -> Array | None:
-        """Make one block of all terms, if they are steps on a grid little larger than the data."""
-        if terms.power.any() or len(self.x) > 16:
+        """Make one block of all the steps, if they lie on a grid little larger than the data."""
+        if len(self.x) > 16:
             return None
         knot = np.zeros((len(terms.axis), len(self.x) + 1))
         np.put_along_axis(knot, terms.axis, terms.knot, axis=1)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hal.basis.bitsets import Bitsets, make_bitsets
 from hal.basis.layout import Basis
 from hal.basis.terms import CHUNK, accumulate, add_scaled, clear
 from hal.jit import Array, inner
@@ -25,6 +26,8 @@ class Scratch(NamedTuple):
     chunks: Array  # CHUNK values for each term of a working set
     mixed: Array  # CHUNK values for each channel, and three spare rows
     picks: Array
+    rest: Array  # the coefficients that no table of steps has taken
+    bitsets: Bitsets
 
 
 def make_scratch(basis: Basis, capacity: int) -> Scratch:
@@ -34,10 +37,12 @@ def make_scratch(basis: Basis, capacity: int) -> Scratch:
         np.empty((channels, n)),
         np.empty(basis.table_size),
         np.empty(n, np.uint32),
-        np.empty(n),
-        np.empty((1 if len(basis.lattice) else capacity, CHUNK)),
+        np.empty(n + 1),
+        np.empty((1 if basis.only_steps else capacity, CHUNK)),
         np.empty((channels + 3, CHUNK)),
         np.empty(capacity + 4, np.int64),
+        np.empty(capacity),
+        make_bitsets(basis, capacity),
     )
 
 
@@ -108,12 +113,12 @@ def _histogram_moments(
 @inner
 def _times_monomial(values: Array, x: Array, axes: Array, index: int, out: Array) -> None:
     """``values`` times the monomial with this row-major index."""
-    for i in range(len(out)):
+    for i in range(len(values)):
         out[i] = values[i]
     for j in range(len(axes) - 1, -1, -1):
         column = x[axes[j].covariate]
         for _ in range(index % axes[j].moments):
-            for i in range(len(out)):
+            for i in range(len(values)):
                 out[i] *= column[i]
         index //= axes[j].moments
 
@@ -172,18 +177,36 @@ def score_block(basis: Basis, block: Any, scratch: Scratch, scores: Array) -> No
 
 
 @inner
-def predict(basis: Basis, ids: Array, coef: Array, scratch: Scratch) -> None:
-    """Write ``sum(coef * term)`` to ``scratch.fit``."""
-    if not len(basis.lattice):
-        accumulate(basis.terms, ids, coef, basis.x, scratch.chunks[0], scratch.fit)
-        return
+def _add_steps(
+    basis: Basis, b: int, ids: Array, coef: Array, table: Array, cell: Array, fit: Array
+) -> None:
+    """Add the terms of one grid of steps to ``fit``, and set their ``coef`` to 0."""
+    block = basis.blocks[b]
+    axes, end = basis.axes[block.first_axis : block.last_axis], np.uint64(block.cells - 1)
     # In the mirrored grid, the knots at or below a row are the cells at or above it.
-    table, fit = scratch.table[: basis.blocks[0].cells], scratch.fit[0]
-    end = np.uint64(len(table) - 1)
     clear(table)
     for j in range(len(ids)):
-        table[end - basis.position[ids[j]]] += coef[j]
-    sum_upwards(basis.axes, table)
-    locate(basis.codes, basis.axes, scratch.cell)
+        if block.first <= ids[j] < block.last:
+            table[end - basis.position[ids[j]]] += coef[j]
+            coef[j] = 0.0
+    sum_upwards(axes, table)
+    locate(basis.codes, axes, cell)
     for i in range(len(fit)):
-        fit[i] = table[end - scratch.cell[i]]
+        fit[i] += table[end - cell[i]]
+
+
+@inner
+def predict(basis: Basis, ids: Array, coef: Array, scratch: Scratch) -> None:
+    """Write ``sum(coef * term)`` to ``scratch.fit``: steps by cumulative sums, others one by one."""
+    rest = scratch.rest
+    for channel in range(len(scratch.fit)):
+        clear(scratch.fit[channel])
+    for j in range(len(ids)):
+        rest[j] = coef[j]
+    for j in range(len(ids)):
+        b = basis.block_of[ids[j]]
+        block = basis.blocks[b]
+        if rest[j] != 0.0 and block.moments == 1 and block.cells:
+            table, fit = scratch.table[: block.cells], scratch.fit[block.channel]
+            _add_steps(basis, b, ids, rest, table, scratch.cell, fit)
+    accumulate(basis.terms, ids, rest, basis.x, scratch.chunks[0], scratch.fit)

@@ -51,7 +51,7 @@ def stack(products: Sequence[Product]) -> Terms:
 
 def combine(terms: Terms, coef: Array, x: Array, n_channels: int = 1) -> Array:
     """The sum of ``coef * term`` in each channel, on the rows of ``x`` (covariates by rows)."""
-    out = np.empty((n_channels, x.shape[1]))
+    out = np.zeros((n_channels, x.shape[1]))
     accumulate(terms, np.arange(len(coef)), coef, np.ascontiguousarray(x), np.empty(CHUNK), out)
     return out
 
@@ -110,8 +110,6 @@ def fill(terms: Terms, term: int, x: Array, start: int, out: Array) -> None:
 
 @kernel
 def accumulate(terms: Terms, ids: Array, coef: Array, x: Array, chunk: Array, out: Array) -> None:
-    for channel in range(len(out)):
-        clear(out[channel])
     n = out.shape[1]
     for start in range(0, n, CHUNK):
         values = chunk[: min(CHUNK, n - start)]

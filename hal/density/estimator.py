@@ -1,21 +1,21 @@
 """HALDensity."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pandas as pd
 
 from hal import inputs
-from hal.basis.structure import Axes, Structure
-from hal.choice import Choice, choose
-from hal.cv import Runner, open_runner
+from hal.basis.structure import Axes
+from hal.choice import Choice, Rule
+from hal.cv import open_runner
 from hal.density.bins import Outcome
-from hal.density.hazard import Hazard, hazard_design
-from hal.density.search import Binnings, Setting, search
+from hal.density.hazard import hazard_design
+from hal.density.search import Binnings, Search
 from hal.design import Fit
 from hal.estimator import HALEstimator
-from hal.folds import Splits, make_splits
+from hal.folds import make_splits, pilot
 from hal.jit import Array
 from hal.options import default_degree, is_word, prepare, read_orders
 
@@ -176,57 +176,18 @@ class HALDensity(HALEstimator):
             else self.max_degree
         )
         self._scaling, x, structure = prepare(self._table, x, y, weight, degree, self.n_knots)
+        self.max_degree_, conditional = int(degree), bool(structure.sections)
+        orders = read_orders(self.order, (0, 1) if conditional else (0, 1, 2))
+        binnings = Binnings(outcome, self.binning, self.n_bins, structure.size, conditional)
+        designs = partial(hazard_design, Axes(x, weight), y, structure, self.max_degree_)
         with open_runner(self.n_jobs, self.verbose) as runner:
-            choice = self._search(
-                Axes(x, weight), y, outcome, structure, int(degree), splits, runner
-            )
-        self._keep(choice)
-        self.bin_edges_, self.n_bins_ = self._hazard.bins.edges, len(self._hazard.bins)
-        self.path_["cv_risk"] += self.cv_results_.cv_risk.min() - choice.risk
+            search = Search(designs, y, binnings, Rule(self.alpha), runner)
+            best = search.run(orders, splits, pilot(splits) if conditional else splits)
+        self._hazard, self.binning_ = best.hazard, best.setting.binning
+        choice = self._keep(best.trial.finish())
+        self.bin_edges_, self.n_bins_ = best.hazard.bins.edges, len(best.hazard.bins)
+        self.cv_results_ = search.table()
+        self.path_["cv_risk"] += best.risk - best.trial.risk
         self._path_fits = [choice.path[step] for step in range(len(self.path_))]
         self._background = x[:, :: -(-len(y) // 200)].copy()
-        return choice
-
-    def _search(
-        self,
-        axes: Axes,
-        y: Array,
-        outcome: Outcome,
-        structure: Structure,
-        degree: int,
-        splits: Splits,
-        runner: Runner,
-    ) -> Choice:
-        """The best choice among the settings tried, whose hazard becomes the estimator's."""
-        conditional = bool(structure.sections)
-        size = structure.size if conditional else outcome.counts.sum()
-        usual = min(4 * size**0.25, 60) if conditional else 10 * size**0.25
-        binnings = Binnings(outcome, self.binning, self.n_bins, usual)
-        held_out = np.concatenate([test for _, test in splits])
-        tried: dict[tuple[int, bytes], tuple[Setting, float]] = {}
-        best: list[tuple[float, Setting, Choice, Hazard]] = []
-
-        def risk(setting: Setting) -> float:
-            bins = binnings.bins(setting)
-            key = (setting.order, bins.edges.tobytes())
-            if key not in tried:
-                runner.report(f"{len(bins)} bins, {setting.binning}")
-                design, hazard = hazard_design(axes, y, bins, structure, degree, setting.order)
-                choice = choose(design, splits, runner, self.alpha)
-                log_width = np.log(bins.widths)[bins.index(y[held_out])]
-                value = (
-                    choice.risk
-                    + bins.optimism
-                    + np.average(log_width, weights=axes.weight[held_out])
-                )
-                tried[key] = setting._replace(n_bins=len(bins)), float(value)
-                if not best or value < best[0][0] - 1e-7:
-                    best[:] = [(value, setting, choice, hazard)]
-            return tried[key][1]
-
-        search(read_orders(self.order, (0, 1) if conditional else (0, 1, 2)), binnings, risk)
-        _, setting, choice, self._hazard = best[0]
-        self.binning_ = setting.binning
-        rows = [(*setting, value) for setting, value in tried.values()]
-        self.cv_results_ = pd.DataFrame(rows, columns=[*Setting._fields, "cv_risk"])
         return choice

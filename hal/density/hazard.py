@@ -58,7 +58,7 @@ def _steps(bins: Bins) -> Array:
 
 
 def hazard_design(
-    axes: Axes, y: Array, bins: Bins, structure: Structure, degree: int, order: int
+    axes: Axes, y: Array, structure: Structure, degree: int, bins: Bins, order: int
 ) -> tuple[Design, Hazard]:
     """``structure`` has the covariates' sections; ``degree`` counts the bin as a coordinate."""
     index, weight, last = bins.index(y), axes.weight, len(bins) - 1

@@ -4,9 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from hal import inputs
+from hal.choice import Rule, Trial, try_design
+from hal.cv import Runner
 from hal.density.bins import Bins, Outcome
+from hal.density.hazard import Hazard
+from hal.design import Design
+from hal.folds import Splits
 from hal.jit import Array
 from hal.options import as_list, is_word
 
@@ -23,7 +29,9 @@ class Setting(NamedTuple):
 class Binnings:
     """The ways to bin one outcome that the options allow."""
 
-    def __init__(self, outcome: Outcome, binning: Any, n_bins: Any, usual: float) -> None:
+    def __init__(
+        self, outcome: Outcome, binning: Any, n_bins: Any, size: int, conditional: bool
+    ) -> None:
         self.outcome, self.exhaustive = outcome, not is_word(n_bins, "auto")
         self.points: Array | None = None
         if all(isinstance(rule, str) for rule in as_list(binning)):
@@ -43,6 +51,7 @@ class Binnings:
             name = "n_bins, unless 'auto',"
             self.counts = sorted({inputs.whole(k, name, 2, 100_000) for k in as_list(n_bins)})
         else:
+            usual = min(4 * size**0.25, 50) if conditional else 10 * outcome.counts.sum() ** 0.25
             self.counts = [max(2, round(usual * factor)) for factor in (0.25, 0.5, 1, 2, 4)]
         if not (self.rules and self.counts):
             raise ValueError("binning and n_bins cannot be empty lists.")
@@ -53,21 +62,67 @@ class Binnings:
         return getattr(self.outcome, setting.binning)(setting.n_bins)
 
 
-def search(orders: Sequence[int], binnings: Binnings, risk: Callable[[Setting], float]) -> None:
-    """Call ``risk`` on the settings worth trying: one option at a time, from the usual values.
+class Candidate(NamedTuple):
+    setting: Setting
+    hazard: Hazard
+    trial: Trial
+    risk: float  # the mean held-out -log density
 
-    Bin counts that the user listed are all tried; the default ones, while the risk falls.
-    """
-    counts, middle = binnings.counts, len(binnings.counts) // 2
-    best = Setting(orders[0], binnings.rules[0], counts[middle])
-    best = min((best._replace(order=order) for order in orders), key=risk)
-    best = min((best._replace(binning=rule) for rule in binnings.rules), key=risk)
-    for direction in (counts[middle + 1 :], counts[:middle][::-1]):
-        for count in direction:
-            trial = best._replace(n_bins=count)
-            if risk(trial) < risk(best):
-                best = trial
-            elif not binnings.exhaustive:
+
+class Search:
+    """Tries settings one option at a time, starting from the usual values."""
+
+    def __init__(
+        self,
+        designs: Callable[[Bins, int], tuple[Design, Hazard]],
+        y: Array,
+        binnings: Binnings,
+        rule: Rule,
+        runner: Runner,
+    ) -> None:
+        self._designs, self._y, self._binnings = designs, y, binnings
+        self._rule, self._runner = rule, runner
+        self._tried: dict[tuple[int, bytes], tuple[Setting, float]] = {}
+
+    def run(self, orders: Sequence[int], splits: Splits, pilot: Splits) -> Candidate:
+        """Bin counts that the user listed are all tried; the default ones, while the risk falls."""
+        rules, counts = self._binnings.rules, self._binnings.counts
+        middle = len(counts) // 2
+        best = self._try(Setting(orders[0], rules[0], counts[middle]), pilot)
+        for order in orders[1:]:
+            best = self._challenge(best, order=order)
+        for rule in rules[1:]:
+            best = self._challenge(best, binning=rule)
+        for direction in (counts[middle + 1 :], counts[:middle][::-1]):
+            for count in direction:
+                best = self._challenge(best, n_bins=count)
+                if best.setting.n_bins != count and not self._binnings.exhaustive:
+                    break
+            if best.setting.n_bins != counts[middle] and not self._binnings.exhaustive:
                 break
-        if best.n_bins != counts[middle] and not binnings.exhaustive:
-            break
+        return best if pilot is splits else self._try(best.setting, splits)
+
+    def table(self) -> pd.DataFrame:
+        rows = [(*setting, risk) for setting, risk in self._tried.values()]
+        return pd.DataFrame(rows, columns=[*Setting._fields, "cv_risk"])
+
+    def _challenge(self, best: Candidate, **change: Any) -> Candidate:
+        setting = best.setting._replace(**change)
+        if (setting.order, self._binnings.bins(setting).edges.tobytes()) in self._tried:
+            return best
+        other = self._try(setting, best.trial.splits)
+        return other if other.risk < best.risk - 1e-7 else best
+
+    def _try(self, setting: Setting, splits: Splits) -> Candidate:
+        bins = self._binnings.bins(setting)
+        self._runner.report(f"{len(bins)} bins, {setting.binning}")
+        design, hazard = self._designs(bins, setting.order)
+        trial = try_design(design, self._rule, splits, self._runner)
+        rows = np.concatenate([test for _, test in splits])
+        log_width = np.log(bins.widths)[bins.index(self._y[rows])]
+        risk = (
+            trial.risk + bins.optimism + float(np.average(log_width, weights=design.weight[rows]))
+        )
+        key = setting.order, bins.edges.tobytes()
+        self._tried.setdefault(key, (setting._replace(n_bins=len(bins)), risk))
+        return Candidate(setting, hazard, trial, risk)
