@@ -49,10 +49,7 @@ def job_script(profile: Profile, places: Places, address: str, name: str) -> str
     options["worker_extra_args"] = list(map(_quote, [*options.get("worker_extra_args", []), *tls]))
     if "interface" in options:
         options["interface"] = _quote(options["interface"])
-    directives = options.get("job_extra_directives", [])
-    if profile.kind == "sge" and not any(line.startswith("-S") for line in directives):
-        # SGE may ignore the first line and use the queue's shell, which is often csh.
-        options["job_extra_directives"] = ["-S /bin/bash", *directives]
+    options |= _directives(profile, places)
     job_class: Any = import_term(profile.dialect.job_class)
     job = job_class(
         _quote(address),
@@ -61,11 +58,22 @@ def job_script(profile: Profile, places: Places, address: str, name: str) -> str
         protocol="tls",
         walltime=profile.dialect.clock(profile.walltime),
         worker_command="pipeline.cluster.worker",
-        # Jobs are submitted from the folder of the logs, so that no directive holds a path.
-        log_directory=".",
         **options,
     )
     return f"{job.job_script().rstrip()} &\nwait $!\n"
+
+
+def _directives(profile: Profile, places: Places) -> dict[str, Any]:
+    """Jobs are submitted from the folder of the logs, so that no directive holds a path."""
+    directives = profile.options.get("job_extra_directives", [])
+    if profile.kind == "sge" and not any(line.startswith("-S") for line in directives):
+        # SGE may ignore the first line and use the queue's shell, which is often csh.
+        directives = ["-S /bin/bash", *directives]
+    if re.search(r"[%\\]", str(places.logs)):
+        # Slurm reads even that folder's name as a pattern, and would fail to open its own log.
+        silent = ["-e /dev/null", "-o /dev/null", *directives]
+        return {"job_extra_directives": silent, "log_directory": None}
+    return {"job_extra_directives": directives, "log_directory": "."}
 
 
 def _opening(profile: Profile, places: Places, name: str) -> list[str]:

@@ -103,6 +103,12 @@ def test_a_path_with_a_line_break_is_refused(tmp_path):
         sample_script(load_profile(BASICS), tmp_path / "a\n#$ -q other")
 
 
+def test_slurm_opens_no_log_of_its_own_in_a_folder_that_it_reads_as_a_pattern(tmp_path):
+    assert "-o ./halsim-%J.out" in sample_script(load_profile(BASICS), tmp_path / "a b")
+    script = sample_script(load_profile(BASICS), tmp_path / "100%j")
+    assert re.findall("#SBATCH -[eo] (.*)", script) == ["/dev/null"] * 2
+
+
 def test_sge_warns_of_cores_that_it_would_not_reserve():
     with pytest.warns(UserWarning, match="-pe smp 4"):
         load_profile(BASICS | {"kind": "sge"})

@@ -66,7 +66,9 @@ def test_same_numbers_when_jobs_are_cancelled(slurm, local):
     cancelled = []
     for signal in ([], ["--full", "--signal=KILL"]):
         before = done(slurm.home / name)
-        wait_until(lambda b=before: done(slurm.home / name) > b + 0.1, pause=0.3, seconds=600)
+        while done(slurm.home / name) < before + 0.1:
+            assert driver.poll() is None, driver.communicate()[0]
+            time.sleep(0.5)
         cancelled += (running := slurm.jobs("--partition=work", "--states=RUNNING"))
         slurm.run("scancel", *signal, *running)
         assert done(slurm.home / name) < 1
