@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -29,6 +30,7 @@ BATCHES_PER_SECOND = 50
 _SHORTEST_BATCH = 0.05
 # Each loss stands for several dead workers, since Dask retries before it gives a task up.
 _MAX_LOSSES = 5
+_FAREWELL_SECONDS = 5.0
 
 
 @contextmanager
@@ -41,10 +43,17 @@ def shipped(client: Client, job: Job, spare: list[Runner]) -> Iterator[str]:
         yield name
     finally:
         SPARE_RUNNERS.pop(name, None)
-        # The scheduler may be gone, and its error would hide the one that ended the run.
-        with suppress(Exception):
-            if client.status == "running":
-                client.unregister_worker_plugin(name)
+        # A suspended worker never answers, and must not keep the run from ending.
+        farewell = threading.Thread(target=_unregister, args=(client, name), daemon=True)
+        farewell.start()
+        farewell.join(_FAREWELL_SECONDS)
+
+
+def _unregister(client: Client, plugin: str) -> None:
+    # The scheduler may be gone, and its error would hide the one that ended the run.
+    with suppress(Exception):
+        if client.status == "running":
+            client.unregister_worker_plugin(plugin)
 
 
 class Execution:
