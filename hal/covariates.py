@@ -17,6 +17,13 @@ MAX_CELLS = 200_000_000  # rows times encoded columns
 MARGIN = 0.25  # a fit is constant further outside a covariate's range than this share of it
 
 
+def as_table(X: Any) -> Any:
+    """A DataFrame as it is, and anything else as a matrix of floats."""
+    if isinstance(X, pd.DataFrame):
+        return X
+    return check_array(X, dtype=np.float64, ensure_all_finite=False, input_name="X")
+
+
 class Table:
     """Encodes a table as numbers: covariates by rows, with a covariate for each category."""
 
@@ -33,7 +40,7 @@ class Table:
                 if _is_categorical(label, column.infer_objects()):
                     self.encoders[j] = _fit_encoder(label, column)
         else:
-            self.labels = [f"x{j}" for j in range(self.as_matrix(X).shape[1])]
+            self.labels = [f"x{j}" for j in range(X.shape[1])]
         # For each covariate, its column and the category that it indicates, if any.
         self.sources: list[tuple[int, Any]] = []
         for j in range(len(self.labels)):
@@ -41,14 +48,7 @@ class Table:
             self.sources += [(j, level) for level in (levels[1:] if len(levels) == 2 else levels)]
 
     def encode(self, X: Any) -> Array:
-        if isinstance(X, pd.DataFrame):
-            columns = (
-                [X[label] for label in self.labels] if self.labelled else [c for _, c in X.items()]
-            )
-        elif self.encoders:
-            raise ValueError("The fit has category columns, so X must be a DataFrame like its own.")
-        else:
-            columns = list(self.as_matrix(X).T)
+        columns = [column for _, column in X.items()] if isinstance(X, pd.DataFrame) else list(X.T)
         if len(columns[0]) * len(self.sources) > MAX_CELLS:
             raise ValueError(
                 f"{len(columns[0]):,} rows of {len(self.sources):,} encoded columns are past the "
@@ -75,10 +75,6 @@ class Table:
             if isinstance(key, numbers.Integral) and -len(self.labels) <= key < len(self.labels):
                 return int(key) % len(self.labels)
         raise ValueError(f"{option} names {key!r}, which is not among the columns {self.labels}.")
-
-    @staticmethod
-    def as_matrix(X: Any) -> Array:
-        return check_array(X, dtype=np.float64, ensure_all_finite=False, input_name="X")
 
 
 def _is_categorical(label: Any, column: pd.Series) -> bool:

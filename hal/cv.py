@@ -63,7 +63,7 @@ def cross_validate(path: Path, splits: Splits, runner: Runner) -> Tuning:
     weights = np.array([design.weight[test].sum() for _, test in splits])
     least = np.array([design.weight[test] @ design.least_loss[test] for _, test in splits])
     folds: list[list[Solution]] = [[] for _ in splits]
-    done, goal = 0, 12
+    done, goal = 0, 14
     while done < min(goal, len(path.alphas)):
         wanted = path.alphas[done:goal]
         found = runner.map(lambda lasso, wanted=wanted: lasso.solve(wanted), lassos)
@@ -110,11 +110,9 @@ def _goal(record: int, done: int, folds: list[list[Solution]]) -> int:
     The risk can rest while the penalty falls towards the scale of the next feature, so it has
     turned only if the fits have also grown.
     """
-    if done <= record + LEAST_WAIT:
-        return record + LEAST_WAIT + 1
     before, earlier, now = (
         sum(len(fold[step].ids) for fold in folds) / len(folds)
-        for step in (record, done - 2, done - 1)
+        for step in (record, max(done - 2, 0), done - 1)
     )
-    steps = math.ceil((1.1 * before + 15 - now) / max(2 * (now - earlier), 4))
-    return min(done + steps, record + MOST_WAIT)
+    steps = math.ceil((1.1 * before + 15 - now) / max(1.3 * (now - earlier), 2))
+    return min(max(done + steps, record + LEAST_WAIT + 1), record + MOST_WAIT)

@@ -1,13 +1,14 @@
 """A basis joined to outcomes: the lasso problems of the full data and of each fold."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from hal.basis.layout import Basis, Staircase, assemble
+from hal.basis.scores import Scratch
 from hal.basis.structure import INTERCEPT, Catalogue
 from hal.basis.terms import Product, Terms, combine
 from hal.jit import Array
@@ -47,6 +48,7 @@ class Design:
     offset: Array  # of the basis rows
     knot_rows: Array  # pairs (term, basis row) for the terms whose knots are rows
     centre: float = 0.0  # taken from a gaussian outcome, for precision
+    spare: list[Scratch] = field(default_factory=list)
 
     def lasso(self, train: Array | None = None, test: Array | None = None) -> Lasso:
         """The problem on the rows ``train`` (by default all), with its loss on ``test``."""
@@ -63,13 +65,13 @@ class Design:
             test_weight, test_total = self.tally(test)
             rows = np.flatnonzero(test_weight)
             held_out = Sample(sample.family, test_weight[rows], test_total[rows], self.offset), rows
-        return Lasso(self.basis, sample, eligible, self._first_guess(sample), held_out)
+        return Lasso(self.basis, sample, eligible, self._first_guess(sample), self.spare, held_out)
 
     def _first_guess(self, sample: Sample) -> float:
         if sample.family == GAUSSIAN:
             return 0.0
-        exposure = sum(sample.weight[:height].sum() for height in self.basis.stairs.heights)
-        rate = np.clip(sample.total.sum() / exposure, 1e-12, self.family.support[1] - 1e-12)
+        exposure = np.append(0, sample.weight).cumsum()[self.basis.stairs.heights].sum()
+        rate = min(max(sample.total.sum() / exposure, 1e-12), self.family.support[1] - 1e-12)
         return float(self.family.link(rate) - sample.weight @ sample.offset / sample.weight.sum())
 
     def fit(self, solution: Solution) -> Fit:

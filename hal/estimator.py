@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from hal.choice import Choice
-from hal.covariates import Scaling, Table
+from hal.covariates import Scaling, Table, as_table
 from hal.design import Fit
 from hal.jit import Array
 
@@ -18,13 +18,19 @@ class HALEstimator(BaseEstimator):
     _scaling: Scaling
     _fit: Fit
 
+    @property
+    def path_(self) -> pd.DataFrame:
+        self._check_fitted()
+        return pd.DataFrame(self._path)
+
     def _check_fitted(self) -> None:
         check_is_fitted(self, "alpha_")
 
     def _learn_table(self, X: Any) -> Array:
-        self._table = Table(X)
-        validate_data(self, X, skip_check_array=True)
-        return self._table.encode(X)
+        table = as_table(X)
+        self._table = Table(table)
+        validate_data(self, X if hasattr(X, "columns") else table, skip_check_array=True)
+        return self._table.encode(table)
 
     def _scaled(self, X: Any) -> Array:
         """New rows as the basis sees them."""
@@ -33,10 +39,13 @@ class HALEstimator(BaseEstimator):
             if missing := [label for label in self._table.labels if label not in X.columns]:
                 raise ValueError(f"X lacks columns that the fit has: {missing}.")
             X = X[self._table.labels]
-        elif not isinstance(X, pd.DataFrame) and not self._table.encoders:
-            X = self._table.as_matrix(X)
-        validate_data(self, X, skip_check_array=True, reset=False)
-        return self._scaling.apply(self._table.encode(X))
+        elif self._table.encoders:
+            raise ValueError("The fit has category columns, so X must be a DataFrame like its own.")
+        table = as_table(X)
+        validate_data(
+            self, X if hasattr(X, "columns") else table, skip_check_array=True, reset=False
+        )
+        return self._scaling.apply(self._table.encode(table))
 
     def _keep(self, choice: Choice) -> Choice:
         fit, path, tuning = choice.fit, choice.path, choice.tuning
@@ -46,14 +55,11 @@ class HALEstimator(BaseEstimator):
         length = path.extend(len(tuning.risk) if tuning else len(path.solutions))
         solutions, free = path.solutions[:length], fit.n_free
         missing = np.full(length, np.nan)
-        self.path_ = pd.DataFrame(
-            {
-                "alpha": path.alphas[:length],
-                "l1_norm": np.array([np.abs(s.coef[free:]).sum() for s in solutions]),
-                "n_active": np.array([len(s.ids) - free for s in solutions]),
-                "cv_risk": tuning.risk[:length] if tuning else missing,
-                "cv_se": tuning.se[:length] if tuning else missing,
-            },
-            copy=False,
-        )
+        self._path = {
+            "alpha": path.alphas[:length],
+            "l1_norm": np.array([np.abs(s.coef[free:]).sum() for s in solutions]),
+            "n_active": np.array([len(s.ids) - free for s in solutions]),
+            "cv_risk": tuning.risk[:length].copy() if tuning else missing,
+            "cv_se": tuning.se[:length] if tuning else missing,
+        }
         return choice

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.model_selection import check_cv
-from sklearn.utils import check_random_state
 
 from hal.jit import Array
 
@@ -58,9 +57,7 @@ def _deal(count: Any, units: Array, strata: Array | None, random_state: Any) -> 
         raise ValueError(
             "Cross-validation needs at least 2 rows (or groups) of positive weight; got 1 sample."
         )
-    if not isinstance(random_state, np.random.Generator):
-        random_state = check_random_state(random_state)
-    order = random_state.permutation(n_units)
+    order = np.random.default_rng(random_state).permutation(n_units)
     if strata is not None:
         order = order[np.argsort(np.bincount(units, strata)[order], kind="stable")]
     fold = np.empty(n_units, np.int64)

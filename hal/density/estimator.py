@@ -187,7 +187,7 @@ class HALDensity(HALEstimator):
         choice = self._keep(best.trial.finish())
         self.bin_edges_, self.n_bins_ = best.hazard.bins.edges, len(best.hazard.bins)
         self.cv_results_ = search.table()
-        self.path_["cv_risk"] += best.risk - best.trial.risk
-        self._path_fits = [choice.path[step] for step in range(len(self.path_))]
+        self._path["cv_risk"] += best.risk - best.trial.risk
+        self._path_fits = [choice.path[step] for step in range(len(self._path["alpha"]))]
         self._background = x[:, :: -(-len(y) // 200)].copy()
         return choice

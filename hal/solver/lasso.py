@@ -1,16 +1,17 @@
 """One weighted lasso problem, solved warm from penalty to penalty."""
 
 import copy
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from hal.basis.gram import curvature_size
 from hal.basis.layout import Basis
-from hal.basis.scores import make_scratch
+from hal.basis.scores import Scratch, make_scratch
 from hal.jit import Array
 from hal.loss import Sample
-from hal.solver.active_set import SIZE, make_working_set
+from hal.solver.active_set import SIZE, WorkingSet, make_working_set
 from hal.solver.newton import FULL, Record, State, solve_path
 from hal.solver.screening import Screen
 
@@ -34,13 +35,15 @@ class Lasso:
         sample: Sample,
         eligible: Array,
         intercept: float,
+        spare: list[Scratch],
         held_out: tuple[Sample, Array] | None = None,
     ) -> None:
-        self.basis, self.sample = basis, sample
+        """``spare`` is a stock of scratch space that the problems on one basis share."""
+        self.basis, self.sample, self._spare = basis, sample, spare
         self._held_out = held_out or (sample, np.empty(0, np.int64))
         # Scores are not computed more exactly than this.
         self.noise = 1e-13 * float(np.abs(sample.total).sum() + (sample.family > 0))
-        ws = make_working_set(basis.n_free + 64)
+        ws = make_working_set(basis.n_free + 120)
         ws.counts[SIZE] = basis.n_free
         ws.ids[: basis.n_free] = range(basis.n_free)
         ws.coef[0] = intercept
@@ -68,7 +71,10 @@ class Lasso:
     def fork(self) -> "Lasso":
         """A solver that goes on from the same solution, and leaves this one as it is."""
         twin = copy.copy(self)
-        twin._state = copy.deepcopy(self._state)
+        ws, screen, *arrays = self._state
+        twin._state = State(
+            WorkingSet(*map(np.copy, ws)), Screen(*map(np.copy, screen)), *map(np.copy, arrays)
+        )
         return twin
 
     def _solve(self, alphas: Array, slacks: Array) -> list[Solution]:
@@ -82,7 +88,7 @@ class Lasso:
                 np.empty(shape),
                 np.empty(count),
             )
-            scratch = make_scratch(self.basis, capacity)
+            scratch = self._borrow(capacity)
             done, status = solve_path(
                 self.basis,
                 self.sample,
@@ -93,12 +99,21 @@ class Lasso:
                 slacks,
                 record,
             )
+            self._spare.append(scratch)
             rows = zip(alphas.tolist(), record.size[:done].tolist(), *record[1:], strict=False)
             solutions += [Solution(a, ids[:k], coef[:k], loss) for a, k, ids, coef, loss in rows]
             if status != FULL or capacity >= MAX_WORKING_SET:
                 return solutions
             alphas, slacks = alphas[done:], slacks[done:]
             self._grow(min(2 * capacity, MAX_WORKING_SET))
+
+    def _borrow(self, capacity: int) -> Scratch:
+        with suppress(IndexError):  # another thread may take the last one at any moment
+            scratch = self._spare.pop()
+            if len(scratch.rest) >= capacity:
+                scratch.bitsets.owner[-1] = -1
+                return scratch
+        return make_scratch(self.basis, capacity)
 
     def _grow(self, capacity: int) -> None:
         larger = make_working_set(capacity)
