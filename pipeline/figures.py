@@ -87,7 +87,7 @@ def zip_plot(results: xr.Dataset, summary: xr.Dataset) -> Drawing | None:
     """The intervals, ranked by how far the truth lies from their centre (Morris et al., 2019)."""
     covered = summary["coverage"].notnull()
     estimators = [e for e in range(summary.sizes["estimator"]) if covered[..., e].any()][:6]
-    cells = [place for place in _places(summary) if covered.isel(place).any()]
+    cells = _places(summary.assign(completed=covered))
     if not cells:
         return None
     shown = _spaced(cells, _MOST_PANELS // len(estimators))

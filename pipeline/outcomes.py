@@ -81,8 +81,8 @@ class Block:
         """The replicates in which some method raised, died or gave no finite estimate."""
         failed = np.zeros(len(self.span), dtype=bool)
         for part in self.parts.values():
-            for estimator in part.values:
-                status = part.status(estimator, self.span.start)
-                failed |= (status != Status.DONE) & (status != Status.MISSING)
-            failed |= not part.values
+            for estimator, values in part.values.items():
+                failed |= part.returned[estimator] & ~np.isfinite(values["estimate"])
+            for replicates in part.faults.values():
+                failed[np.subtract(replicates, self.span.start)] = True
         return int(failed.sum())

@@ -56,7 +56,9 @@ class Plan:
             if batch and cost > seconds:
                 break
             span = lane.spans.popleft()
-            size = min(len(span), room, max(1, int(seconds / cost)) if lane.measured else 1)
+            # One replicate measures a new cell. Among many cells, the workers can spare more.
+            most = room if lane.measured else 1 + len(self._lanes) // _MAX_SPANS
+            size = min(len(span), room, most, max(1, int(seconds / cost)))
             if size < len(span):
                 lane.spans.appendleft(span.cut(span.start + size, span.stop))
             batch.append(span.cut(span.start, span.start + size))
