@@ -21,6 +21,7 @@ def test_the_users_cluster_is_used_and_left_running(command, finished, tmp_path)
         command(*run, "--scheduler", address, "--replicates", 10)
         command(*run, "--scheduler", "scheduler.json")
         (worker,) = cluster.workers.values()
+        assert "is a Dask worker" in command(*run, "--scheduler", worker.address, status=1)
         assert worker.state.executed_count > 1
         assert not [name for name in worker.plugins if name.startswith("halsim")]
         with Client(address, set_as_default=False) as client:

@@ -33,6 +33,8 @@ def slurm():
 
 @pytest.fixture(scope="module")
 def local(slurm):
+    # Kernels that were just compiled may round the last digit unlike those read from the cache.
+    slurm.run("halsim", "run", *STUDY[:3], "--replicates", 2, "--no-report", "--out", "compiled")
     slurm.run("halsim", "run", *STUDY, "--out", "local", "--workers", 2)
     results = open_results(slurm.home / "local")
     assert (results.status == 1).all()
