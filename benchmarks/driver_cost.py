@@ -10,6 +10,7 @@ that arrive is its cost, and the number of workers that would use up one core is
 """
 
 import argparse
+import shlex
 import statistics
 import time
 from dataclasses import dataclass, field
@@ -74,6 +75,16 @@ def pretend(model: Model, spans: list[Span]) -> list[Block]:
     return blocks
 
 
+class Sleep:
+    """Stands in for a batch, and like one is opaque to Dask."""
+
+    def __init__(self, model: Model, spans: list[Span]) -> None:
+        self.model, self.spans = model, spans
+
+    def __call__(self) -> list[Block]:
+        return pretend(self.model, self.spans)
+
+
 class Enough(Exception):
     pass
 
@@ -119,10 +130,12 @@ def measure(study: Study, model: Model, jobs: int, cores: int, seconds: float) -
     with (
         TemporaryDirectory() as folder,
         patch.object(Plan, "settle", counted),
-        patch("pipeline.execution.Batch", lambda _, spans, budget: lambda: pretend(model, spans)),
+        patch("pipeline.execution.Batch", lambda _, spans, __: Sleep(model, spans)),
     ):
         profile = {"kind": "slurm", "max_jobs": jobs, "cores": cores, "memory": "1GB"}
         profile |= {"interface": "lo", "status_command": "false", "min_job_seconds": 0}
+        here = shlex.quote(str(Path(__file__).parent))
+        profile["job_script_prologue"] = f"export PYTHONPATH={here}"
         for key, text in (("submit_command", SUBMIT), ("cancel_command", CANCEL)):
             (command := Path(folder, key)).write_text(text)
             command.chmod(0o700)
@@ -158,4 +171,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    # Classes of `__main__` would be pickled whole with each batch, which the real ones are not.
+    import driver_cost
+
+    driver_cost.main()
