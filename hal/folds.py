@@ -10,7 +10,6 @@ from sklearn.model_selection import check_cv
 from hal.jit import Array
 
 Splits = list[tuple[Array, Array]]
-PILOT_ROWS = 3000  # held-out rows that suffice to tell candidates apart
 
 
 def make_splits(
@@ -66,8 +65,8 @@ def _deal(count: Any, units: Array, strata: Array | None, random_state: Any) -> 
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(fold.max() + 1)]
 
 
-def pilot(splits: Splits) -> Splits:
-    """The folds on which to compare orders or binnings: for a large sample, the first few."""
+def pilot(splits: Splits, rows: int) -> Splits:
+    """The folds on which to compare candidates: the first few, if they hold out enough rows."""
     held_out = np.cumsum([len(test) for _, test in splits])
-    enough = int(np.searchsorted(held_out, PILOT_ROWS)) + 1
+    enough = int(np.searchsorted(held_out, rows)) + 1
     return splits[:enough] if 2 * enough < len(splits) else splits

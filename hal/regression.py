@@ -23,6 +23,7 @@ from hal.summary import term_table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+PILOT_ROWS = 3000  # held-out rows that suffice to compare orders
 BACKGROUND = 1000  # training rows kept for summary() and plot()
 
 
@@ -129,7 +130,7 @@ class HALModel(HALEstimator):
         family = FAMILIES[self.family]
         designs = (regression_design(catalogue, y, offset, family) for catalogue in catalogues)
         with open_runner(self.n_jobs, self.verbose) as runner:
-            first = splits if len(catalogues) == 1 else pilot(splits)
+            first = splits if len(catalogues) == 1 else pilot(splits, PILOT_ROWS)
             trials = (try_design(design, rule, first, runner) for design in designs)
             trial = min(trials, key=lambda trial: trial.risk)
             if trial.splits is not splits:

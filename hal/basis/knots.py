@@ -14,7 +14,7 @@ def default_knot_count(order: int, degree: int, n: int) -> int:
     """Knots per covariate: a multiple of the optimal resolution for a curve of this order."""
     if order == 0:
         return max(
-            2, round((10.0, 1.5, 0.6)[min(degree, 3) - 1] * n ** (1 / 3) * 3 / max(degree, 3))
+            2, round((20.0, 1.5, 0.6)[min(degree, 3) - 1] * n ** (1 / 3) * 3 / max(degree, 3))
         )
     return max(1, round((5.0, 1.7, 0.75)[min(degree, 3) - 1] * n ** (1 / 5) * 3 / max(degree, 3)))
 

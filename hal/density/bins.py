@@ -15,12 +15,14 @@ FENCE = 3.0  # interquartile ranges beyond a quartile at which equal bins end
 class Bins:
     """A density is flat in each bin, and falls exponentially beyond the outer two.
 
-    A tail is part of its outer bin, which it widens by ``tails`` (its mean length). A positive
-    ``step`` means that the outcome takes only evenly spaced values, the centres of cells that wide.
+    A tail takes its mass from its outer bin, as if it widened the bin by ``tails``, and has the
+    mean length ``reach``. A positive ``step`` means that the outcome takes only evenly spaced
+    values, the centres of cells that wide.
     """
 
     edges: Array
     tails: tuple[float, float]
+    reach: tuple[float, float]
     step: float
     optimism: float = 0.0  # by how much the sample's own mean log density is flattered by the edges
 
@@ -40,15 +42,17 @@ class Bins:
         """``log_mass`` has a column for each bin, and one row or a row for each ``y``."""
         index = self.index(y)
         out = _pick(log_mass, index) - np.log(self.widths)[index]
-        for beyond, tail in zip((self.edges[0] - y, y - self.edges[-1]), self.tails, strict=True):
+        distances = (self.edges[0] - y, y - self.edges[-1])
+        for beyond, tail, reach in zip(distances, self.tails, self.reach, strict=True):
             far = beyond > 0
             if tail == 0:
                 out[far] = -np.inf
             elif self.step:  # the tail's mean over the value's cell
-                decay = self.step / tail
-                out[far] += np.log(-np.expm1(-decay) / decay) - beyond[far] // self.step * decay
+                decay = self.step / reach
+                cells = np.floor(beyond[far] / self.step)
+                out[far] += np.log(-np.expm1(-decay) * tail / self.step) - cells * decay
             else:
-                out[far] -= beyond[far] / tail
+                out[far] += np.log(tail / reach) - beyond[far] / reach
         return out
 
     def cdf(self, mass: Array, y: Array) -> Array:
@@ -56,10 +60,8 @@ class Bins:
             y = self.edges[0] + self.step * np.floor((y - self.edges[0]) / self.step + 0.5 + 1e-9)
         index, (low, high) = self.index(y), self.tails
         length = np.clip(y, self.edges[0], self.edges[-1]) - self.edges[index]
-        if low:
-            length += low * np.exp(np.minimum(y - self.edges[0], 0) / low) * (index == 0)
-        if high:
-            length -= high * np.expm1(np.minimum(self.edges[-1] - y, 0) / high)
+        length += low * np.exp(np.minimum(y - self.edges[0], 0) / self.reach[0]) * (index == 0)
+        length -= high * np.expm1(np.minimum(self.edges[-1] - y, 0) / self.reach[1])
         below = np.cumsum(mass, axis=1) - mass
         return np.clip(_pick(below, index) + _pick(mass, index) * length / self.widths[index], 0, 1)
 
@@ -73,10 +75,10 @@ class Bins:
         # The ends of the tails are infinitely far; 0 and 1 stop at the floats' resolution.
         if low:
             left = 1 - (self.edges[0] - y[under]) / low
-            y[under] = self.edges[0] + low * np.log(np.maximum(left, 1e-16))
+            y[under] = self.edges[0] + self.reach[0] * np.log(np.maximum(left, 1e-16))
         if high:
             left = 1 - (y[over] - self.edges[-1]) / high
-            y[over] = self.edges[-1] - high * np.log(np.maximum(left, 1e-16))
+            y[over] = self.edges[-1] - self.reach[1] * np.log(np.maximum(left, 1e-16))
         if not self.step:
             return y
         cell = np.ceil((y - self.edges[0]) / self.step - 1e-9) - 0.5
@@ -99,14 +101,19 @@ class Outcome:
         self.counts = np.bincount(index, weight if counted else weight / weight.mean())
         self.step = self._spacing()
         self.low, self.high = self.values[0] - self.step / 2, self.values[-1] + self.step / 2
+        # The mean excess of the most extreme values estimates the length of an exponential tail.
+        count = min(max(round(len(self.values) ** 0.5), 1), len(self.values) - 1)
+        self.reach = (
+            float(np.mean(self.values[count] - self.values[:count])),
+            float(np.mean(self.values[-count:] - self.values[-count - 1])),
+        )
 
     def _spacing(self) -> float:
         """The step between the values, if they are evenly spaced and some are tied, or else 0."""
         cells = (self.values - self.values[0]) / np.diff(self.values).min()
-        whole = (self.values == np.round(self.values)).all()
         if cells[-1] < 1e6 and np.abs(cells - cells.round()).max() < 1e-4:
             step = np.ptp(self.values) / cells[-1].round()
-            if self.counts.max() > 1.5 and (whole or len(cells) > 2 or self.counts.sum() > 3):
+            if self.counts.max() > 1.5:
                 return float(step)
         return 0.0
 
@@ -139,13 +146,13 @@ class Outcome:
 
     def cut_at(self, points: Array) -> Bins:
         """The user's cut points. Where they enclose the values, they are the whole support."""
-        below, above = points[0] > self.values[0], points[-1] < self.values[-1]
+        below, above = int(points[0] > self.values[0]), int(points[-1] < self.values[-1])
         edges = np.concatenate([[self.low] * below, points, [self.high] * above])
         edges[-1] += (edges[-1] == edges[-2]) * 1e-9 * np.ptp(edges)
         if len(edges) < 3:
             raise ValueError("binning must cut the range of y into at least two bins.")
         low, high = self._tails(edges)
-        return Bins(edges, (low * below, high * above), 0.0)
+        return Bins(edges, (low * below, high * above), self.reach, 0.0)
 
     def _bins(self, cuts: Array) -> Bins:
         if self.step:
@@ -155,7 +162,7 @@ class Outcome:
         edges = np.concatenate([[self.low], cuts, [self.high]])
         low, high = self._tails(edges)
         is_count = self.step and self.values[0] == 0
-        return Bins(edges, (0.0 if is_count else low, high), self.step)
+        return Bins(edges, (0.0 if is_count else low, high), self.reach, self.step)
 
     def _tails(self, edges: Array) -> tuple[float, float]:
         """Lengths that give each tail about one row's share of the mass."""

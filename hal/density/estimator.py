@@ -22,6 +22,7 @@ from hal.options import default_degree, is_word, prepare, read_orders
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+PILOT_ROWS = 400  # held-out rows that suffice to compare settings
 BATCH = 2_000_000  # rows times bins evaluated at once
 
 
@@ -182,7 +183,7 @@ class HALDensity(HALEstimator):
         designs = partial(hazard_design, Axes(x, weight), y, structure, self.max_degree_)
         with open_runner(self.n_jobs, self.verbose) as runner:
             search = Search(designs, y, binnings, Rule(self.alpha), runner)
-            best = search.run(orders, splits, pilot(splits) if conditional else splits)
+            best = search.run(orders, splits, pilot(splits, PILOT_ROWS) if conditional else splits)
         self._hazard, self.binning_ = best.hazard, best.setting.binning
         choice = self._keep(best.trial.finish())
         self.bin_edges_, self.n_bins_ = best.hazard.bins.edges, len(best.hazard.bins)

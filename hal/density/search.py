@@ -33,6 +33,7 @@ class Binnings:
         self, outcome: Outcome, binning: Any, n_bins: Any, size: int, conditional: bool
     ) -> None:
         self.outcome, self.exhaustive = outcome, not is_word(n_bins, "auto")
+        self.size = size if conditional else outcome.counts.sum()
         self.points: Array | None = None
         if all(isinstance(rule, str) for rule in as_list(binning)):
             named = RULES if is_word(binning, "auto") else as_list(binning)
@@ -51,7 +52,7 @@ class Binnings:
             name = "n_bins, unless 'auto',"
             self.counts = sorted({inputs.whole(k, name, 2, 100_000) for k in as_list(n_bins)})
         else:
-            usual = min(4 * size**0.25, 50) if conditional else 10 * outcome.counts.sum() ** 0.25
+            usual = min(4 * size**0.25, 50) if conditional else 10 * self.size**0.25
             self.counts = [max(2, round(usual * factor)) for factor in (0.25, 0.5, 1, 2, 4)]
         if not (self.rules and self.counts):
             raise ValueError("binning and n_bins cannot be empty lists.")
@@ -88,8 +89,8 @@ class Search:
         """Bin counts that the user listed are all tried; the default ones, while the risk falls."""
         rules, counts = self._binnings.rules, self._binnings.counts
         middle = len(counts) // 2
-        best = self._try(Setting(orders[0], rules[0], counts[middle]), pilot)
-        for order in orders[1:]:
+        best = self._try(Setting(orders[-1], rules[0], counts[middle]), pilot)
+        for order in orders[-2::-1]:
             best = self._challenge(best, order=order)
         for rule in rules[1:]:
             best = self._challenge(best, binning=rule)
@@ -111,7 +112,8 @@ class Search:
         if (setting.order, self._binnings.bins(setting).edges.tobytes()) in self._tried:
             return best
         other = self._try(setting, best.trial.splits)
-        return other if other.risk < best.risk - 1e-7 else best
+        # Less than one unit of log likelihood in all is no reason to leave the usual values.
+        return other if other.risk < best.risk - 1 / self._binnings.size else best
 
     def _try(self, setting: Setting, splits: Splits) -> Candidate:
         bins = self._binnings.bins(setting)

@@ -12,9 +12,10 @@ from hal.estimate import Estimate
 from hal.jit import Array
 from hal.targets.nuisance import Density, specification
 from hal.targets.observed import read_groups
-from hal.targets.target import MAX_NORM_RATIO, Target
+from hal.targets.target import Target
 from hal.targets.walk import Value
 
+MAX_NORM_RATIO = 1.25  # a rough density inflates the integral of its square
 CELLS = {2: 256, 3: 64}  # at least so many along each coordinate that another is conditioned on
 
 
@@ -48,6 +49,11 @@ class SquaredDensity(Target):
         self.links, self.cells = links, tuple(cells)
         self.volume = np.prod(np.meshgrid(*self.widths, indexing="ij"), axis=0)
         super().__init__("integral of p^2", links, groups, max_norm_ratio)
+        self.held_out_density = np.prod([link.held_out() for link in links], axis=0)
+        # A row raises the fit at itself, which biases P_n D* up by twice the fit's integrated
+        # variance. Removing half of that cancels the variance that the plug-in contains as well.
+        in_sample = np.prod([link.predict(link.choice.fit) for link in links], axis=0)
+        self.optimism = float(np.mean(in_sample - self.held_out_density)) if max_norm_ratio else 0.0
 
     def joint(self, *fits: Fit) -> Array:
         density = np.ones(())
@@ -63,7 +69,7 @@ class SquaredDensity(Target):
         psi, own = float((density**2 * self.volume).sum()), density[self.cells]
         return Value(
             psi,
-            2 * (own - psi),
+            2 * (own - psi) - self.optimism,
             {"density": own, "cell_density": density, "cell_edges": self.edges},
         )
 
@@ -71,8 +77,7 @@ class SquaredDensity(Target):
         return self.plug_in(self.joint(*fits))
 
     def held_out(self) -> Value:
-        own = np.prod([link.held_out() for link in self.links], axis=0)
-        psi = self.start.value.estimate
+        psi, own = self.start.value.estimate, self.held_out_density
         return Value(psi, 2 * (own - psi), {"density": own})
 
     def fluctuate(self, value: Value) -> Value:
@@ -92,7 +97,7 @@ class SquaredDensity(Target):
         return value
 
     def notes(self, value: Value) -> dict[str, Any]:
-        return {"n_bins": tuple(len(link.bins) for link in self.links)}
+        return {"n_bins": tuple(len(link.bins) for link in self.links), "optimism": self.optimism}
 
 
 def _refined(edges: Array, step: float, least: int) -> Array:
