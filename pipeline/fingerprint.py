@@ -169,6 +169,8 @@ class Fingerprint:
             yield dict(attributes), tuple(getattr(value, slot, None) for slot in slots)
         elif hasattr(value, "to_numpy"):
             yield value.to_numpy()
+        elif hasattr(value, "get_params"):
+            yield value.get_params(deep=False)
         elif isinstance(value, np.ufunc | type(len)):
             yield value.__name__
         else:

@@ -100,12 +100,14 @@ def test_a_digest_follows_what_the_method_uses_and_nothing_else(edit, file, old,
 
 def test_a_digest_sees_closures_partials_arrays_and_library_settings():
     from scipy import stats
+    from sklearn.linear_model import Ridge
+    from sklearn.pipeline import make_pipeline
 
     def using(value):
         return Fingerprint(lambda data: value).digest
 
     makers = [float, np.ones, stats.t, lambda k: partial(toys.generate, n=k), lambda k: {k, "a"}]
-    for make in makers:
+    for make in [*makers, lambda k: make_pipeline(Ridge(k))]:
         assert using(make(3)) == using(make(3)) != using(make(4))
     assert using([toys.mean, toys.median, toys.mean]) != using([toys.mean, *[toys.median] * 2])
 
