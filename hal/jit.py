@@ -59,4 +59,5 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def inner(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    # Left as a call, it would round differently in a fresh kernel than in one read from the cache.
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)

@@ -102,4 +102,6 @@ class Density(Nuisance):
     def support(self, fit: Fit) -> Array:
         of_row, of_bin = self.hazard.factors(fit, self.x)
         last = np.minimum(self.index, of_bin.shape[1] - 1)
+        if of_row.shape[1] == 1:
+            return of_bin[1:] @ np.bincount(last, minlength=of_bin.shape[1]) / len(last)
         return np.array([(a * b[last]).mean() for a, b in zip(of_row, of_bin, strict=True)])[1:]
