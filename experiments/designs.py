@@ -52,7 +52,7 @@ NORMAL = stats.norm(-4, 5 / 3)
 
 
 def squared_density_truth() -> Truth:
-    """``integral of p^k = (2 pi sd^2)^((1 - k) / 2) / sqrt(k)``, and the bound is ``4 var p(X)``."""
+    """``integral of p^k = (2 pi sd^2)^((1 - k) / 2) / sqrt(k)``, and the bound ``4 var p(X)``."""
     second, third = ((2 * np.pi * NORMAL.var()) ** ((1 - k) / 2) / k**0.5 for k in (2, 3))
     return Truth(float(second), float(4 * (third - second**2)))
 
@@ -102,7 +102,7 @@ def shift_truth(design: str) -> Truth:
     """The bound is ``E[H^2 Q (1 - Q)] + var Q(A + delta, W)``."""
     chosen = shift_design(design)
     nodes, weights = np.polynomial.legendre.leggauss(24)
-    u, v, w, a = np.ix_([0, 1], 1 + nodes / 2, np.arange(20), np.arange(60))
+    u, v, w, a = np.ix_(np.arange(2), 1 + nodes / 2, np.arange(20), np.arange(60))
     share = np.where(u, 0.6, 0.4) * (weights / 2)[None, :, None, None] * stats.poisson(2).pmf(w)
     dose = chosen.dose(u, v)
     if hasattr(dose.dist, "pmf"):

@@ -1,6 +1,7 @@
 """The panels that the studies' figures are made of."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -29,7 +30,7 @@ class Sheet:
             [d for d in summary["completed"].dims if d != "estimator"]
         )
         finished = set(summary["estimator"].values[done.values])
-        self.looks = {
+        self.looks: dict[str, dict[str, Any]] = {
             name: {"color": COLOURS[k % len(COLOURS)], "marker": MARKERS[k]}
             for k, name in enumerate(estimators)
             if name in finished
@@ -42,7 +43,7 @@ class Sheet:
         ]
         self.figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
 
-    def measure(self, axes: Axes, name: str, absolute: bool = False, **cell: str) -> None:
+    def measure(self, axes: Axes, name: str, absolute: bool = False, **cell: Any) -> None:
         """A performance measure, with a dashed line at its ideal value."""
         self.curves(
             axes,
@@ -66,7 +67,7 @@ class Sheet:
         label: str,
         root_n: bool = False,
         absolute: bool = False,
-        **cell: str,
+        **cell: Any,
     ) -> None:
         """A variable of the summary, with its Monte Carlo error."""
         n = self.summary["n"].values
@@ -86,7 +87,7 @@ class Sheet:
     def distribution(self, axes: Axes, results: xr.Dataset, estimator: str) -> None:
         """``sqrt(n) (estimate - truth)`` at each n, beside the efficient normal distribution."""
         sd = float(self.summary["efficiency_bound"].max()) ** 0.5
-        sizes = self.summary["n"].values if estimator in self.looks else []
+        sizes = self.summary["n"].values.tolist() if estimator in self.looks else []
         grid = np.linspace(-5 * sd, 5 * sd, 200)
         for shade, n in zip(np.linspace(0.25, 1, len(sizes) + 1)[1:], sizes, strict=True):
             cell = results.sel(n=n, estimator=estimator)

@@ -43,7 +43,7 @@ def prediction_error(sample: Sample, rng: np.random.Generator, *, order: Any) ->
 
 def rates(summary: xr.Dataset) -> xr.Dataset:
     """The slope of log mean error on log n, with its Monte Carlo standard error."""
-    log_n = np.log(summary["n"]).where(summary["completed"] > 0)
+    log_n = xr.apply_ufunc(np.log, summary["n"]).where(summary["completed"] > 0)
     centred = log_n - log_n.mean("n")
     weight = centred / (centred**2).sum("n")
     relative_error = summary["mean_estimate_mcse"] / summary["mean_estimate"]

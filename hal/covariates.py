@@ -1,6 +1,5 @@
 """Between the user's table and the numbers in [0, 1] that a basis is built on."""
 
-import numbers
 from collections.abc import Collection
 from typing import Any
 
@@ -72,7 +71,7 @@ class Table:
         if not isinstance(key, Collection) or isinstance(key, str):
             if key in self.labels:
                 return self.labels.index(key)
-            if isinstance(key, numbers.Integral) and -len(self.labels) <= key < len(self.labels):
+            if isinstance(key, int | np.integer) and -len(self.labels) <= key < len(self.labels):
                 return int(key) % len(self.labels)
         raise ValueError(f"{option} names {key!r}, which is not among the columns {self.labels}.")
 
@@ -133,7 +132,7 @@ class Scaling:
             keys = (tilted.sum(), (tilted * outcome).sum(), (tilted * column).sum())
             return *np.round(keys, 9).tolist(), np.round(column[:1000], 9).tolist()
 
-        self.kept = np.array(sorted(np.flatnonzero(high > low), key=content), int)
+        self.kept = np.array(sorted(np.flatnonzero(high > low).tolist(), key=content), int)
         self.origin, self.span = self.origin[self.kept, None], self.span[self.kept, None]
         self.high = np.where(linear[self.kept, None], np.inf, 1 + MARGIN)
         # A negative factor would turn a monotone term around.

@@ -59,7 +59,7 @@ class Estimate:
         return standard_error(self.influence, self.groups)
 
     def confint(self, level: float = 0.95) -> tuple[float, float]:
-        """A Wald interval, from Student's t with one fewer degrees than groups if rows are grouped."""
+        """A Wald interval; for grouped rows, from Student's t with a degree fewer than groups."""
         if not 0 < number(level, "level") < 1:
             raise ValueError(f"level must lie between 0 and 1, like 0.95; got {level!r}.")
         tail, psi = (1 + level) / 2, self.estimate

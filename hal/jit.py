@@ -60,4 +60,5 @@ def kernel(function: Callable[..., Any]) -> Any:
 def inner(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
     # Left as a call, it would round differently in a fresh kernel than in one read from the cache.
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    options: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
+    return numba.njit(**options, **_OPTIONS)(function)

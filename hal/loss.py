@@ -7,14 +7,14 @@ and a fold is a set of zero weights.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit, xlogy
 
 from hal.basis.layout import Staircase
 from hal.basis.scores import Scratch
-from hal.basis.terms import CHUNK, add_scaled, clear
+from hal.basis.terms import CHUNK, add_scaled, bits_of, clear
 from hal.jit import Array, inner
 
 GAUSSIAN, BINOMIAL, POISSON = range(3)
@@ -24,7 +24,7 @@ GAUSSIAN, BINOMIAL, POISSON = range(3)
 class Family:
     code: int
     mean: Callable[[Array], Array]
-    link: Callable[[Array], Array]
+    link: Callable[[Any], Array]
     support: tuple[float, float]
 
     def least_loss(self, y: Array) -> Array:
@@ -63,7 +63,7 @@ def _exp(value: float) -> float:
         (1 / 40320 + r * (1 / 362880)) + s * (1 / 3628800 + r * (1 / 39916800))
     )
     # Adding 2^52 + 1023 leaves the biased exponent in the low bits.
-    bits = np.float64(twos + 4503599627371519.0).view(np.int64) << 52
+    bits = bits_of(twos + 4503599627371519.0) << 52
     return (low + s * s * s * high) * np.int64(bits).view(np.float64)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numba.extending import intrinsic
 
 from hal.basis.layout import Basis
-from hal.basis.terms import clear, fill
+from hal.basis.terms import bits_of, clear, fill
 from hal.jit import Array, inner
 
 CLASSES = 512  # eight to each halving of the curvature
@@ -36,15 +36,17 @@ def make_bitsets(basis: Basis, capacity: int) -> Bitsets:
     )
 
 
-@intrinsic
-def _count_bits(context: Any, word: Any) -> Any:
+def _population_count(context: Any, word: Any) -> Any:
     return word(word), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+_count_bits: Any = intrinsic(_population_count)
 
 
 @inner
 def _class_of(value: float, top: int) -> int:
     """The distance below ``top`` in the exponent and the first three bits of the fraction."""
-    return min(top - (np.float64(value).view(np.int64) >> 49), CLASSES - 1)
+    return min(top - (bits_of(value) >> 49), CLASSES - 1)
 
 
 @inner
@@ -55,7 +57,7 @@ def _lay_out(curvature: Array, sets: Bitsets) -> None:
     clear(total)
     top = words = 0
     for value in curvature:
-        top = max(top, np.float64(value).view(np.int64) >> 49)
+        top = max(top, bits_of(value) >> 49)
     for value in curvature:
         count[_class_of(value, top)] += value > 0
         total[_class_of(value, top)] += value

@@ -76,7 +76,7 @@ def assemble(
         stairs=stairs,
         terms=terms,
         n_free=n_free,
-        positive=np.append(increasing, False)[terms.axis].any(axis=1),
+        positive=np.logical_or.reduce(np.append(increasing, False)[terms.axis], axis=1),
         only_steps=only_steps,
         block_of=np.repeat(np.arange(len(blocks), dtype=np.int32), sizes),
         blocks=blocks,

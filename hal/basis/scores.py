@@ -197,7 +197,7 @@ def _add_steps(
 
 @inner
 def predict(basis: Basis, ids: Array, coef: Array, scratch: Scratch) -> None:
-    """Write ``sum(coef * term)`` to ``scratch.fit``: steps by cumulative sums, others one by one."""
+    """Write ``sum(coef * term)`` to ``scratch.fit``: steps by cumulative sums, others singly."""
     rest = scratch.rest
     for channel in range(len(scratch.fit)):
         clear(scratch.fit[channel])

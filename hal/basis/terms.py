@@ -65,6 +65,12 @@ def columns(terms: Terms, x: Array) -> Array:
 
 
 @inner
+def bits_of(value: float) -> int:
+    """A float's bits. Those of non-negative floats are in the order of their values."""
+    return np.int64(np.float64(value).view(np.int64))  # type: ignore[return-value]
+
+
+@inner
 def clear(values: Array) -> None:
     for i in range(len(values)):
         values[i] = 0.0

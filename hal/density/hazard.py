@@ -24,7 +24,7 @@ NO_PAIRS = np.empty((2, 0), np.int64)
 
 @dataclass(frozen=True)
 class Hazard:
-    """Reads the fits of one binning. A marginal hazard has no profiles: the bin is its covariate."""
+    """Reads one binning's fits. A marginal hazard has no profiles: its covariate is the bin."""
 
     bins: Bins
     profiles: Array | None

@@ -6,6 +6,7 @@ import numpy as np
 
 from hal.basis.layout import Basis
 from hal.basis.scores import Scratch, score_block
+from hal.basis.terms import bits_of
 from hal.jit import Array, inner
 from hal.solver.active_set import ACTIVE, KNOWN, SIZE, TIE, WorkingSet
 
@@ -34,11 +35,10 @@ def rescore(basis: Basis, screen: Screen, scratch: Scratch, least_peak: float) -
         score_block(basis, block, scratch, screen.scores)
         scores, eligible = screen.scores[block.first : block.last], screen.eligible[block.first :]
         positive = basis.positive[block.first :]
-        # Non-negative floats order as their bits do, and an integer maximum vectorises.
-        peak = 0
+        peak = 0  # as bits, because an integer maximum uses vector registers
         for j in range(len(scores)):
             pull = scores[j] if positive[j] else abs(scores[j])
-            peak = max(peak, np.float64(pull if eligible[j] else 0.0).view(np.int64))
+            peak = max(peak, bits_of(pull if eligible[j] else 0.0))
         screen.peak[b], screen.fresh[b] = np.int64(peak).view(np.float64), True
     return stale
 
@@ -75,7 +75,7 @@ def recruit(basis: Basis, screen: Screen, ws: WorkingSet, threshold: float, most
             if basis.positive[term]:
                 pull = scores[term]
             if pull > best:
-                best, leader = pull * TIE, np.int64(term)
+                best, leader = pull * TIE, np.int64(term)  # type: ignore[assignment]
             elif pull <= threshold and leader >= 0:
                 if not screen.member[leader]:
                     count = _rank(ws, count, most, leader, best)

@@ -1,5 +1,6 @@
 """The integral of a squared density, ``psi = E[p(X)]``, in one to three dimensions."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,8 @@ class SquaredDensity(Target):
         self, x: Array, links: list[Density], groups: Array | None, max_norm_ratio: float | None
     ) -> None:
         self.edges: list[Array] = []
-        self.bin_of, self.scaled, self.widths, cells, centres = [], [], [], [], []
+        centres: list[Array] = []
+        self.bin_of, self.scaled, self.widths, cells = [], [], [], []
         for j, link in enumerate(links):
             bins = link.bins
             edges = (
@@ -37,7 +39,7 @@ class SquaredDensity(Target):
                 if j == len(links) - 1
                 else _refined(bins.edges, bins.step, CELLS[len(links)])
             )
-            given = np.reshape(np.meshgrid(*centres, indexing="ij"), (j, -1)).T if j else None
+            given = np.array(list(itertools.product(*centres)))
             self.scaled.append(link.model._scaled(given) if j else np.empty((0, 1)))
             self.edges.append(edges)
             centres.append((edges[1:] + edges[:-1]) / 2)

@@ -35,13 +35,18 @@ class TreatmentMean(Target):
         max_norm_ratio: float | None,
     ) -> None:
         """``propensity`` has two rows: the fitted values, and the held-out ones."""
-        self.treated, self.y = data.A == level, data.Y
+        self.treated, self.y = level == data.A, data.Y
         self.outcome = Regression(outcome, data.W, data.Y, self.treated, data.groups)
         floor = propensity_floor(len(self.y), self.treated.mean())
         self.bounded = int((propensity[0] < floor).sum())
         self.propensity = np.maximum(propensity, floor)
         self.scale = "logit" if data.is_binary else "identity"
-        super().__init__(f"E[Y({level})]", [self.outcome], data.groups, max_norm_ratio)
+        super().__init__(
+            f"E[Y({level:g})]" if isinstance(level, float) else f"E[Y({level})]",
+            [self.outcome],
+            data.groups,
+            max_norm_ratio,
+        )
 
     def plug_in(self, q: Array, g: Array) -> Value:
         """``psi = P_n Q`` and ``D* = A / g (Y - Q) + Q - psi``."""
@@ -126,7 +131,7 @@ def ate(
 
 
 def _propensity(data: Observed, level: Any, spec: Any, random_state: Any) -> Array:
-    treated = data.A == level
+    treated = level == data.A
     if treated.all():
         return np.ones((2, len(treated)))
     if spec is not None and not hasattr(spec, "fit") and not isinstance(spec, str):
@@ -142,7 +147,7 @@ def _propensity(data: Observed, level: Any, spec: Any, random_state: Any) -> Arr
 
 
 def _check_arm(data: Observed, level: Any) -> None:
-    among = data.A == level
+    among = level == data.A
     if not np.any(among):
         present = pd.unique(data.A).tolist()
         raise ValueError(f"No row has the treatment level {level!r}; A holds {present[:10]}.")

@@ -116,7 +116,7 @@ def test_saturated_fits_give_the_stratified_estimator_and_its_variance():
     Y += 3 * W
     exact = {"outcome": HALRegressor(0, alpha=0), "propensity": HALClassifier(0, alpha=0)}
     result = treatment_mean(W, A, Y, **exact)
-    strata = [Y[(A == 1) & (W == w)] for w in (0, 1)]
+    strata = [Y[(A == 1) & (w == W)] for w in (0, 1)]
     share, means = np.bincount(W) / 4000, np.array([s.mean() for s in strata])
     within = sum(p**2 * s.var() / len(s) for p, s in zip(share, strata, strict=True))
     assert result.estimate == pytest.approx(share @ means)

@@ -1,0 +1,31 @@
+"""Simulated tables for the benchmarks: covariates, an outcome, and the outcome's true mean."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from experiments.designs import draw_treatment, treatment_probability
+
+Table = tuple[Any, Any, Any]
+
+
+def paper(seed: int, n: int, p: int, family: str) -> Table:
+    data = draw_treatment(np.random.default_rng(seed), n)
+    return data.W, data.Y if family == "gaussian" else data.A, treatment_probability(data.W)
+
+
+def curved(seed: int, n: int, p: int, family: str = "gaussian", kind: str = "plain") -> Table:
+    """A wave, a hinge and an interaction among ``p`` covariates, plain or of an awkward kind."""
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-1, 1, (n, p))
+    if kind == "correlated":
+        X = 0.8 * X[:, :1] + 0.2 * X
+    elif kind == "tied":
+        X = np.round(2 * X) / 2
+    eta = np.cos(3 * X[:, 0]) + X[:, 1 % p] * X[:, 2 % p] + np.maximum(X[:, -1], 0) - 0.3
+    eta = {"noise": 0 * eta, "rare": eta - 3}.get(kind, eta)
+    if family == "gaussian":
+        return X, eta + rng.normal(0, 0.001 if kind == "noiseless" else 0.5, n), eta
+    mean = expit(1.5 * eta) if family == "binomial" else np.exp(eta)
+    return X, rng.binomial(1, mean) if family == "binomial" else rng.poisson(mean), mean
