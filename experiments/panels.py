@@ -9,7 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import stats
 
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#7b3294")
+COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"),
+    *("#56b4e9", "#555555", "#7b3294", "#999933", "#882255"),
+)
 MARKERS = "osD^vPX*<>"
 LABELS = {
     "scaled_bias": "√n bias",
@@ -31,7 +34,7 @@ class Sheet:
         )
         finished = set(summary["estimator"].values[done.values])
         self.looks: dict[str, dict[str, Any]] = {
-            name: {"color": COLOURS[k % len(COLOURS)], "marker": MARKERS[k]}
+            name: {"color": COLOURS[k], "marker": MARKERS[k]}
             for k, name in enumerate(estimators)
             if name in finished
         }
@@ -45,19 +48,12 @@ class Sheet:
 
     def measure(self, axes: Axes, name: str, absolute: bool = False, **cell: Any) -> None:
         """A performance measure, with a dashed line at its ideal value."""
-        self.curves(
-            axes,
-            name,
-            LABELS[name].replace("bias", "|bias|") if absolute else LABELS[name],
-            absolute=absolute,
-            **cell,
-        )
+        label = "√n |bias|" if absolute else LABELS[name]
+        self.curves(axes, name, label, absolute=absolute, **cell)
         bound = float(self.summary["efficiency_bound"].sel(cell).max())
         ideal = {"scaled_bias": 0.0, "coverage": 0.95}.get(name, bound)
         axes.axhline(ideal, color="black", linestyle="--", linewidth=0.8)
-        if float(
-            abs(self.summary[name].sel(cell).sel(estimator=list(self.looks))).max()
-        ) > 20 * bound and name in ("scaled_variance", "scaled_mse"):
+        if ideal == bound and axes.dataLim.ymax > 20 * bound:
             axes.set_yscale("log")
 
     def curves(
@@ -76,7 +72,7 @@ class Sheet:
             value, error = (
                 own[key].values * np.sqrt(n) ** root_n for key in (name, f"{name}_mcse")
             )
-            dodge = (n[-1] / n[0]) ** (0.008 * (k - (len(self.looks) - 1) / 2))
+            dodge = max(n[-1] / n[0], 2) ** (0.012 * (k - (len(self.looks) - 1) / 2))
             axes.errorbar(
                 n * dodge, abs(value) if absolute else value, 1.96 * error, lw=1, ms=4, **look
             )

@@ -18,6 +18,7 @@ from hal.options import as_list, is_word
 
 RULES = ("equal_range", "equal_mass")
 CUT_POINTS = "cut_points"
+AUTO_RECORDS = 50_000_000  # rows times bins that the default counts stay within
 
 
 class Setting(NamedTuple):
@@ -53,7 +54,8 @@ class Binnings:
             self.counts = sorted({inputs.whole(k, name, 2, 100_000) for k in as_list(n_bins)})
         else:
             usual = min(4 * size**0.25, 50) if conditional else 10 * self.size**0.25
-            self.counts = [max(2, round(usual * factor)) for factor in (0.25, 0.5, 1, 2, 4)]
+            most = AUTO_RECORDS / size if conditional else 100_000
+            self.counts = [max(2, round(min(usual * k, most))) for k in (0.25, 0.5, 1, 2, 4)]
         if not (self.rules and self.counts):
             raise ValueError("binning and n_bins cannot be empty lists.")
 
