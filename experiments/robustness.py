@@ -79,5 +79,5 @@ study = Study(
     grid={"design": list(DESIGNS), "n": [1000]},
     truth=1.0,
     replicates=1000,
-    seed=2027,
+    seed=2028,
 )

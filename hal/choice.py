@@ -44,6 +44,16 @@ class Choice(NamedTuple):
     splits: Splits
     folds: list[Solution]
 
+    def relaxed(self, steps: int) -> "Choice":
+        """The same fits, up to ``steps`` further along a cross-validated path. Not to walk from."""
+        if self.tuning is None:
+            return self
+        reached = self.path.extend(len(self.tuning.risk))
+        index = min(int(np.sum(self.path.alphas > self.fit.alpha)) + steps, reached - 1)
+        return self._replace(
+            fit=self.path[index], folds=[fold[index] for fold in self.tuning.folds]
+        )
+
 
 def try_design(design: Design, rule: Rule, splits: Splits, runner: Runner) -> Trial:
     path, tuning = Path(design), None

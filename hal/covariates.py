@@ -20,6 +20,11 @@ def as_table(X: Any) -> Any:
     """A DataFrame as it is, and anything else as a matrix of floats."""
     if isinstance(X, pd.DataFrame):
         return X
+    if isinstance(X, np.ndarray) and X.dtype.kind in "OUS":
+        try:
+            X = X.astype(np.float64)
+        except ValueError as error:
+            raise ValueError(f"Pass covariates with text as a DataFrame: {error}") from None
     return check_array(X, dtype=np.float64, ensure_all_finite=False, input_name="X")
 
 
@@ -77,10 +82,11 @@ class Table:
 
 
 def _is_categorical(label: Any, column: pd.Series) -> bool:
-    if column.dtype.kind in "mMc":
-        raise ValueError(f"Column {label!r} has type {column.dtype}. Convert it to real numbers.")
+    kind = pd.api.types.infer_dtype(column)
+    if kind.startswith(("date", "time", "period", "complex")):
+        raise ValueError(f"Column {label!r} has type {kind}. Convert it to real numbers.")
     return not pd.api.types.is_numeric_dtype(column) and (
-        pd.api.types.infer_dtype(column) not in ("decimal", "boolean", "mixed-integer-float")
+        kind not in ("decimal", "boolean", "mixed-integer-float")
     )
 
 
@@ -93,6 +99,11 @@ def _fit_encoder(label: Any, column: pd.Series) -> OneHotEncoder:
             raise ValueError(
                 f"Column {label!r} holds text that looks like numbers, such as {example!r}. "
                 "Convert it with pandas.to_numeric, or with astype('category') if it holds codes."
+            )
+        if len(levels) > max(20, len(column) / 4):
+            raise ValueError(
+                f"Column {label!r} has {len(levels)} different texts, such as {levels[0]!r}. "
+                "Convert dates and amounts to numbers, drop identifiers, or use astype('category')."
             )
     if len(levels) > MAX_LEVELS:
         raise ValueError(

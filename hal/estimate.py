@@ -108,7 +108,7 @@ class Estimate:
         ):
             raise ValueError("A contrast needs estimates from the same rows, with the same groups.")
         a, b = self.estimate, other.estimate
-        if operator == "/" and b == 0:
+        if operator == "/" and abs(b) <= 1e-9 * other.se:
             raise ValueError(f"{other.name} is estimated as 0, so the ratio is not defined.")
         value, slopes = (a - b, (1.0, -1.0)) if operator == "-" else (a / b, (1 / b, -a / b**2))
         names = [f"({e.name})" if isinstance(e.source, Contrast) else e.name for e in (self, other)]
@@ -119,6 +119,7 @@ class Estimate:
             influence=slopes[0] * self.influence + slopes[1] * other.influence,
             diagnostics=_joint_diagnostics(self.diagnostics, other.diagnostics, slopes),
             source=Contrast(self, other, operator),
+            fitted={k: (v, other.fitted[k]) for k, v in self.fitted.items() if k in other.fitted},
             groups=self.groups,
             scale="log" if operator == "/" and min(a, b) > 0 else "identity",
         )
@@ -153,5 +154,5 @@ def _joint_diagnostics(
     joint["mean_eif"] = float(np.dot(slopes, pairs["mean_eif"]))
     joint["tolerance"] = float(np.dot(np.abs(slopes), pairs["tolerance"]))
     rules: dict[str, Any] = {"criterion_met": all, "targeted": any, "min_active_support": min}
-    rules |= dict.fromkeys(("l1_norm", "n_active", "n_bounded"), sum)
+    rules |= dict.fromkeys(("l1_norm", "cv_l1_norm", "n_active", "n_bounded"), sum)
     return joint | {key: rule(pairs[key]) for key, rule in rules.items() if key in pairs}

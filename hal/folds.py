@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import check_cv
 
+from hal.inputs import whole
 from hal.jit import Array
 
 Splits = list[tuple[Array, Array]]
@@ -56,6 +57,8 @@ def _deal(count: Any, units: Array, strata: Array | None, random_state: Any) -> 
         raise ValueError(
             "Cross-validation needs at least 2 rows (or groups) of positive weight; got 1 sample."
         )
+    if isinstance(random_state, float):
+        random_state = whole(random_state, "random_state", 0)
     order = np.random.default_rng(random_state).permutation(n_units)
     if strata is not None:
         order = order[np.argsort(np.bincount(units, strata)[order], kind="stable")]

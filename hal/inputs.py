@@ -52,6 +52,8 @@ def numeric(values: Any, name: str, n: int | None = None, infinite: bool = False
     array = labels(values, name, n)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}.")
+    if array.dtype.kind in "mM":
+        raise ValueError(f"{name} holds dates or durations. Convert it to numbers, such as days.")
     try:
         array = array.astype(np.float64)
     except (TypeError, ValueError) as error:

@@ -48,7 +48,9 @@ def plot_regression(model: "HALModel") -> Figure:
     for panel, label in zip(axes[1:], strongest.index, strict=True):
         _draw_effect(panel, model, model._table.labels.index(label))
         panel.set_xlabel(str(label), parse_math=False)
-        panel.set_ylabel("mean outcome" if model.family == "gaussian" else "mean linear predictor")
+        scale = {"gaussian": "outcome", "binomial": "log odds", "poisson": "log rate"}[model.family]
+        event = f" of {model.classes_[1]}" if hasattr(model, "classes_") else ""
+        panel.set_ylabel(f"mean {scale}{event}", parse_math=False)
         if panel is not axes[1]:
             panel.sharey(axes[1])
     return figure
@@ -114,7 +116,13 @@ def plot_estimate(result: "Estimate") -> Figure:
             if name == result.name:
                 chosen = result.diagnostics["l1_norm"]
                 panel.axvline(
-                    chosen, color="black", linestyle="--", linewidth=1, label=result.method
+                    chosen,
+                    color="black",
+                    linestyle="--",
+                    linewidth=1,
+                    label="fit before targeting"
+                    if result.diagnostics["targeted"]
+                    else "chosen fit",
                 )
             panel.set_xlabel("norm, from the cross-validated fit on")
             panel.legend(fontsize="small")

@@ -150,9 +150,12 @@ class HALModel(HALEstimator):
     def _linear_predictor(self, X: Any, offset: Any) -> Array:
         x = self._scaled(X)
         if offset is None and self._has_offset:
-            raise ValueError("The fit has an offset, so predictions need one; pass zeros for none.")
+            raise ValueError("The fit has an offset, so predictions need one; pass 0 for none.")
         eta = self._fit.linear_predictor(x)
-        return eta if offset is None else eta + inputs.numeric(offset, "offset", len(eta))
+        if offset is None or np.ndim(offset) == 0:
+            return eta + inputs.number(offset or 0, "offset")
+        inputs.same_rows(X=X, offset=offset)
+        return eta + inputs.numeric(offset, "offset", len(eta))
 
 
 class HALRegressor(RegressorMixin, HALModel):

@@ -96,26 +96,22 @@ class Outcome:
         self.values, index = np.unique(y, return_inverse=True)
         if len(self.values) < 2:
             raise ValueError(f"y is constant ({y[0]:g} in every sample), so it has no density.")
-        # Whole weights count rows; others only share out the rows that there are.
-        counted = (weight == np.round(weight)).all()
-        self.counts = np.bincount(index, weight if counted else weight / weight.mean())
-        self.step = self._spacing()
-        self.low, self.high = self.values[0] - self.step / 2, self.values[-1] + self.step / 2
+        self.counts = np.bincount(index, weight)
+        # Whole weights count rows, and so can make ties; others cannot.
+        rows = self.counts if (weight == np.round(weight)).all() else np.bincount(index)
+        self.step, origin, self.resolution = _spacing(self.values, rows)
+        # Unless ties are the rule, heavy weights hold no more information than their rows do.
+        self.counts *= (rows.sum() if self.step else len(rows)) / self.counts.sum()
+        self.low, self.high = self.values[[0, -1]]
+        if self.step:
+            cells = np.round((self.values[[0, -1]] - origin) / self.step)
+            self.low, self.high = origin + self.step * (cells + np.array([-0.5, 0.5]))
         # The mean excess of the most extreme values estimates the length of an exponential tail.
         count = min(max(round(len(self.values) ** 0.5), 1), len(self.values) - 1)
         self.reach = (
             float(np.mean(self.values[count] - self.values[:count])),
             float(np.mean(self.values[-count:] - self.values[-count - 1])),
         )
-
-    def _spacing(self) -> float:
-        """The step between the values, if they are evenly spaced and some are tied, or else 0."""
-        cells = (self.values - self.values[0]) / np.diff(self.values).min()
-        if cells[-1] < 1e6 and np.abs(cells - cells.round()).max() < 1e-4:
-            step = np.ptp(self.values) / cells[-1].round()
-            if self.counts.max() > 1.5:
-                return float(step)
-        return 0.0
 
     def equal_range(self, count: int) -> Bins:
         """Equal bins. Far outliers get a few more, of growing width, instead of most of them."""
@@ -158,7 +154,7 @@ class Outcome:
         if self.step:
             cells = np.unique(np.floor((cuts - self.low) / self.step + 0.5 + 1e-7))
             cuts = self.low + self.step * cells
-            cuts = cuts[(cuts > self.values[0]) & (cuts < self.values[-1])]
+            cuts = cuts[(cuts > self.low + self.step / 2) & (cuts < self.high - self.step / 2)]
         edges = np.concatenate([[self.low], cuts, [self.high]])
         low, high = self._tails(edges)
         is_count = self.step and self.values[0] == 0
@@ -171,6 +167,28 @@ class Outcome:
             float(edges[1] - edges[0]) / max(first.sum(), 1),
             float(edges[-1] - edges[-2]) / max(last.sum(), 1),
         )
+
+
+def _spacing(values: Array, rows: Array) -> tuple[float, float, float]:
+    """The step of the lattice that the values lie on (or 0) and a point of it; and, if they are
+    heaped in some other way, the usual gap between the heaps (or 0).
+
+    Converted units and a few imputed values leave a lattice slightly uneven, so the heaps set it.
+    """
+    cells = (values - values[0]) / np.diff(values).min()
+    if rows.max() > 1 and cells[-1] < 1e6 and np.abs(cells - cells.round()).max() < 1e-4:
+        exact = float(np.ptp(values) / cells[-1].round())
+    else:
+        exact = 0.0
+    heaps = values[rows > 1]
+    if len(heaps) < 3 or rows[rows > 1].sum() < 0.3 * rows.sum():
+        return exact, values[0], 0.0
+    gap = float(np.quantile(np.diff(heaps), 0.25, method="lower"))
+    step = float(np.ptp(heaps) / np.round(np.diff(heaps) / gap).sum())
+    cells = (values - heaps[0]) / step
+    if exact > 0.9 * step or rows[np.abs(cells - cells.round()) > 0.1].sum() > 0.05 * rows.sum():
+        return exact, values[0], gap if gap > 2.5 * exact else 0.0
+    return step, heaps[0], 0.0
 
 
 def _growing(width: float, gap: float) -> Array:

@@ -100,8 +100,10 @@ class HALDensity(HALEstimator):
 
     def sample(self, X: Any = None, random_state: Any = None, size: int | None = None) -> Array:
         """One draw for each row of ``X``; or ``size`` draws, for a single row or none."""
-        rows = 1 if X is None else len(X)
+        rows = self._pair(X, 0.5, "size")[0].shape[1]
         size = rows if size is None else inputs.whole(size, "size", 1)
+        if rows not in (1, size):
+            raise ValueError(f"size={size} needs a single row of X, or none; X has {rows}.")
         return self.quantile(X, np.random.default_rng(random_state).random(size))
 
     def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:
@@ -125,10 +127,10 @@ class HALDensity(HALEstimator):
 
     def _pair(self, X: Any, values: Any, name: str) -> tuple[Array, Array]:
         self._check_fitted()
-        if values is None:
-            raise ValueError(f"{name} is missing. Without covariates, pass it by name: {name}=...")
         if X is None and not self._marginal:
             raise ValueError("This density is conditional, so it needs X.")
+        if values is None or (self._marginal and X is not None and np.ndim(X) < 2):
+            raise ValueError(f"The first argument is X. Without covariates, write {name}=...")
         inputs.same_rows(X=X, **{name: values})
         x = (
             np.empty((0, 1))

@@ -42,6 +42,10 @@ class Binnings:
                 inputs.one_of(rule, "binning, unless 'auto' or cut points,", RULES)
                 for rule in named
             ]
+        elif np.ndim(binning) == 0:
+            raise ValueError(
+                f"binning takes a list of cut points; for a count, n_bins={binning!r}."
+            )
         else:
             self.points, self.rules = (
                 np.unique(inputs.numeric(as_list(binning), "binning")),
@@ -55,6 +59,8 @@ class Binnings:
         else:
             usual = min(4 * size**0.25, 50) if conditional else 10 * self.size**0.25
             most = AUTO_RECORDS / size if conditional else 100_000
+            if outcome.resolution:  # finer bins would only find the heaps
+                most = min(most, (outcome.high - outcome.low) / outcome.resolution / 2)
             self.counts = [max(2, round(min(usual * k, most))) for k in (0.25, 0.5, 1, 2, 4)]
         if not (self.rules and self.counts):
             raise ValueError("binning and n_bins cannot be empty lists.")

@@ -7,7 +7,7 @@ import pandas as pd
 
 from hal import inputs
 from hal.jit import Array
-from hal.regression import HALModel, HALRegressor
+from hal.regression import HALClassifier, HALModel, HALRegressor
 from hal.targets.nuisance import specification
 
 
@@ -22,12 +22,14 @@ class Observed(NamedTuple):
         return bool(np.isin(self.Y, (0, 1)).all())
 
     def outcome_model(self, spec: Any, random_state: Any) -> HALModel:
+        if isinstance(spec, HALClassifier) and not self.is_binary:
+            raise ValueError("outcome=HALClassifier() needs Y coded as 0 and 1, or as booleans.")
         default = HALRegressor(family="binomial" if self.is_binary else "gaussian")
         return specification(default if spec is None else spec, HALModel, "outcome", random_state)
 
 
-def read_observed(W: Any, A: Any, Y: Any, groups: Any) -> Observed:
-    inputs.same_rows(W=W, A=A, Y=Y, groups=groups)
+def read_observed(W: Any, A: Any, Y: Any, groups: Any, propensity: Any = None) -> Observed:
+    inputs.same_rows(W=W, A=A, Y=Y, groups=groups, propensity=propensity)
     if isinstance(W, pd.Series):
         W = W.to_frame()
     elif not hasattr(W, "columns"):

@@ -155,10 +155,13 @@ class Shift(Target):
 def _with_dose(dose: Array, W: Any) -> Any:
     if not isinstance(W, pd.DataFrame):
         return np.column_stack([W, dose])
-    name = "A"
+    # scikit-learn wants names that are all text or all not.
+    name: Any = "A" if all(isinstance(label, str) for label in W) else -1
     while name in W.columns:
-        name += "_"
-    return W.rename(columns=str).assign(**{name: dose})
+        name += name
+    table = W.copy()
+    table[name] = dose
+    return table
 
 
 def ipw_shift(
@@ -177,9 +180,9 @@ def ipw_shift(
     """The mean outcome had every dose ``A`` been ``delta`` higher, adjusted for ``W``.
 
     ``density`` is an unfitted `HALDensity` for ``A`` given ``W``. ``outcome`` is an unfitted
-    `HALRegressor` for ``Y`` given the columns of ``W`` and then the dose, named "A". ``method`` is
-    one of `treatment_mean`'s, or "dcar_tol", "dcar_min", "lepski", "plateau" or "hybrid". The other
-    options are those of `treatment_mean`.
+    `HALRegressor` for ``Y`` given the columns of ``W`` and then the dose: column -1, or "A".
+    ``method`` is one of `treatment_mean`'s, or "dcar_tol", "dcar_min", "lepski", "plateau" or
+    "hybrid". The other options are those of `treatment_mean`.
     """
     Shift.check(method, max_norm_ratio)
     data = read_observed(W, A, Y, groups)

@@ -17,6 +17,9 @@ from hal.targets.observed import Observed, read_observed
 from hal.targets.target import MAX_NORM_RATIO, Target, tilt
 from hal.targets.walk import Value
 
+# The cross-validated propensity is shrunk towards its mean, which hides weak overlap from the
+# standard error. It is therefore taken this many steps further along its path.
+PROPENSITY_STEPS = 3
 CONTROL_WORDS = {"0", "control", "false", "no", "none", "placebo", "unexposed", "untreated"}
 
 
@@ -39,6 +42,12 @@ class TreatmentMean(Target):
         self.outcome = Regression(outcome, data.W, data.Y, self.treated, data.groups)
         floor = propensity_floor(len(self.y), self.treated.mean())
         self.bounded = int((propensity[0] < floor).sum())
+        if (propensity[0] < floor / 5).mean() > 0.2:
+            warnings.warn(
+                f"{self.bounded} of {len(self.y)} rows have almost no chance of the treatment "
+                f"level {level!r}. The estimate extrapolates to them, and its interval may miss.",
+                stacklevel=3,
+            )
         self.propensity = np.maximum(propensity, floor)
         self.scale = "logit" if data.is_binary else "identity"
         super().__init__(
@@ -59,7 +68,17 @@ class TreatmentMean(Target):
         return self.plug_in(self.outcome.predict(fit), self.propensity[0])
 
     def held_out(self) -> Value:
-        return self.plug_in(self.outcome.held_out(), self.propensity[1])
+        q, g = self.outcome.held_out(), self.propensity[1]
+        residual, arm = self.y - q, self.y[self.treated]
+        if self.scale == "logit" and np.ptp(arm) == 0:
+            # No events, or only events: take the spread from Agresti and Coull's proportion.
+            share = 2 / (len(arm) + 4)
+            residual = math.sqrt(share * (1 - share)) * (-1.0) ** np.cumsum(self.treated)
+        # Where overlap is weak, a sample often lacks the few heavily weighted rows that carry the
+        # variance. E[A / g^2] = E[1 / g] tells by how much.
+        shortfall = max(np.mean(1 / g) / np.mean(self.treated / g**2), 1.0)
+        influence = math.sqrt(shortfall) * self.treated / g * residual + q - q.mean()
+        return Value(float(q.mean()), influence, {"outcome": q, "propensity": g})
 
     def fluctuate(self, value: Value) -> Value:
         q, g = value.fitted["outcome"], value.fitted["propensity"]
@@ -95,10 +114,10 @@ def treatment_mean(
     random_state : seeds the folds, in place of the estimators' own seeds.
     """
     Target.check(method, max_norm_ratio)
-    data = read_observed(W, A, Y, groups)
+    data = read_observed(W, A, Y, groups, propensity)
     _check_arm(data, level)
     model = data.outcome_model(outcome, random_state)
-    g = _propensity(data, level, propensity, random_state)
+    g = _propensity(data, level, propensity, random_state, max_norm_ratio)
     return TreatmentMean(data, level, model, g, max_norm_ratio).estimate(method)
 
 
@@ -121,16 +140,18 @@ def ate(
     one that is not a word such as "control" or "placebo". Other options are `treatment_mean`'s.
     """
     Target.check(method, max_norm_ratio)
-    data = read_observed(W, A, Y, groups)
+    data = read_observed(W, A, Y, groups, propensity)
     treated, control = _arms(A, data, treated)
     models = [data.outcome_model(outcome, random_state) for _ in range(2)]
-    g = _propensity(data, treated, propensity, random_state)
+    g = _propensity(data, treated, propensity, random_state, max_norm_ratio)
     return TreatmentMean(data, treated, models[0], g, max_norm_ratio).estimate(
         method
     ) - TreatmentMean(data, control, models[1], 1 - g, max_norm_ratio).estimate(method)
 
 
-def _propensity(data: Observed, level: Any, spec: Any, random_state: Any) -> Array:
+def _propensity(
+    data: Observed, level: Any, spec: Any, random_state: Any, max_norm_ratio: float | None
+) -> Array:
     treated = level == data.A
     if treated.all():
         return np.ones((2, len(treated)))
@@ -143,6 +164,8 @@ def _propensity(data: Observed, level: Any, spec: Any, random_state: Any) -> Arr
         HALClassifier() if spec is None else spec, HALModel, "propensity", random_state
     )
     fitted = Regression(model, data.W, treated.astype(float), None, data.groups)
+    if max_norm_ratio is not None:
+        fitted.choice = fitted.choice.relaxed(PROPENSITY_STEPS)
     return np.array([fitted.predict(fitted.choice.fit), fitted.held_out()]).clip(0, 1)
 
 

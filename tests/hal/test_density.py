@@ -186,6 +186,9 @@ def test_tables_and_groups():
         (lambda X, y: HALDensity().fit(X, y[1:]), "y has 49 values"),
         (lambda X, y: HALDensity().fit(X, np.r_[np.nan, y[1:]]), "y has missing"),
         (lambda X, y: HALDensity(binning="quantile").fit(X, y), "binning"),
+        (lambda X, y: HALDensity(binning=3).fit(X, y), "n_bins=3"),
+        (lambda X, y: HALDensity().fit(y=y).quantile([0.05, 0.95]), "write q="),
+        (lambda X, y: HALDensity().fit(y=y).sample(100), "write size="),
         (lambda X, y: HALDensity(n_bins=1).fit(X, y), "n_bins"),
         (lambda X, y: HALDensity(n_bins=5000).fit(X, y), "Lower n_bins"),
         (lambda X, y: HALDensity(0, 4).fit(X, y).pdf(y=y), "needs X"),
@@ -195,3 +198,26 @@ def test_tables_and_groups():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(*draw(0, 50))
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda y: y.astype(np.float32),
+        lambda y: np.r_[y.mean(), y[1:]],
+        lambda y: np.r_[37.05, y[1:]],
+        lambda y: (y * 25.4).round(1) / 25.4,
+        lambda y: np.where(np.arange(200) % 3, y, y + np.linspace(-0.05, 0.05, 200)),
+    ],
+    ids=["float32", "imputed", "one finer value", "converted", "partly rounded"],
+)
+def test_rounded_values_that_are_not_quite_even_give_no_spikes(spoil):
+    rng = np.random.default_rng(0)
+    y, new = spoil(rng.normal(37, 0.6, 200).round(1)), rng.normal(37, 0.6, 5000)
+    assert HALDensity().fit(y=y).score(y=new) > stats.norm(37, 0.6).logpdf(new).mean() - 0.08
+
+
+def test_large_survey_weights_do_not_pass_for_a_large_sample():
+    y = np.random.default_rng(0).normal(size=200)
+    weighted = HALDensity().fit(y=y, sample_weight=np.full(200, 1000))
+    np.testing.assert_allclose(weighted.pdf(y=y), HALDensity().fit(y=y).pdf(y=y), rtol=1e-6)

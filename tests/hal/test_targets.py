@@ -338,6 +338,7 @@ def test_doses_that_would_leave_a_bounded_support_stay(delta):
     assert "else A" in result.diagnostics["estimand"]
 
 
+@pytest.mark.filterwarnings("ignore:.*almost no chance")
 @pytest.mark.parametrize("seed", range(6))
 def test_results_are_finite_on_awkward_data(seed):
     rng = np.random.default_rng(seed)
@@ -376,6 +377,7 @@ def test_a_binary_outcomes_interval_stays_inside_zero_and_one():
         (lambda W, A, Y: ate(W, A, Y, method="dcar_min"), "method must be one of"),
         (lambda W, A, Y: ate(W, A, Y, max_norm_ratio=0.5), "max_norm_ratio"),
         (lambda W, A, Y: ate(W, A, Y, outcome="hal"), "outcome must be a HALRegressor"),
+        (lambda W, A, Y: ate(W, A, A + 1, outcome=HALClassifier()), "coded as 0 and 1"),
         (lambda W, A, Y: ate(W, A, Y, groups=A), "4 groups"),
         (lambda W, A, Y: ipw_shift(W, 0 * Y, Y), "A is constant"),
         (lambda W, A, Y: ipw_shift(W, Y, Y, 100), "beyond the support"),
@@ -387,3 +389,32 @@ def test_a_binary_outcomes_interval_stays_inside_zero_and_one():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(*treated_data(0, 50))
+
+
+def test_an_arm_without_events_keeps_its_uncertainty():
+    W, A, Y = np.linspace(0, 1, 200), np.arange(200) % 4 == 0, np.arange(200) % 20 == 1
+    none, some = (treatment_mean(W, A, Y, level) for level in (True, False))
+    assert none.confint() == pytest.approx((0, stats.beta.ppf(0.95, 1, 50)), abs=0.015)
+    with pytest.raises(ValueError, match="estimated as 0"):
+        some / none
+
+
+def test_no_overlap_is_not_passed_over():
+    W, _, Y = treated_data(0)
+    with pytest.warns(UserWarning, match="almost no chance"):
+        ate(W, W[:, 0] > 0, Y, **QUICK)
+
+
+def test_a_shifts_outcome_model_names_columns_as_the_table_does():
+    W, A, Y = dosed_data(0)
+    results = [
+        ipw_shift(
+            table, A, Y, 0.5, density=HALDensity(1, 8), outcome=HALRegressor(unpenalized=free)
+        )
+        for table, free in [
+            (W, [0, -1]),
+            (pd.DataFrame({10: W[:, 0]}), [10, -1]),
+            (pd.DataFrame({"w": W[:, 0]}), ["w", "A"]),
+        ]
+    ]
+    assert results[0].estimate == results[1].estimate == results[2].estimate
