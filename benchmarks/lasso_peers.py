@@ -60,11 +60,13 @@ if __name__ == "__main__":
     peer, problem = sys.argv[1], np.load(sys.argv[2])
     X, y, alphas, fold = (problem[name] for name in ("X", "y", "alphas", "fold"))
     solve(peer, X[:50, :20], y[:50], alphas[:2], 1e-2)
-    # The loosest tolerance that certifies the full-data path then serves for all folds.
+    # The loosest tolerance that certifies the full-data path then serves for all folds. Each line
+    # has the certified paths so far and their seconds; before the first, those of a looser path.
     for tol in 10.0 ** -np.arange(2, 9, 0.5):
         total, excess = solve(peer, X, y, alphas, tol)
+        print(int(excess <= 1e-3), total, flush=True)
         if excess <= 1e-3:
             break
-    print(total, flush=True)
     for k in range(fold.max() + 1):
-        print(solve(peer, X[fold != k], y[fold != k], alphas, tol)[0], flush=True)
+        total += solve(peer, X[fold != k], y[fold != k], alphas, tol)[0]
+        print(k + 2, total, flush=True)

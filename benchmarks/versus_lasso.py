@@ -24,17 +24,17 @@ CASES = [(paper, 250, 2, 0, "all"), (paper, 1000, 2, 0, "all"), (curved, 1000, 5
 
 
 def time_peer(peer: str, problem: Path, limit: float) -> str:
-    """The seconds of the eleven paths; after ``limit``, of those that had finished."""
+    """The seconds of the eleven paths; after ``limit``, a lower bound."""
     python = os.environ.get("ADELIE_PYTHON", sys.executable) if peer == "adelie" else sys.executable
     command = [python, str(Path(__file__).with_name("lasso_peers.py")), peer, str(problem)]
     try:
         done = subprocess.run(command, capture_output=True, timeout=limit)
     except subprocess.TimeoutExpired as stopped:
-        paths = [float(line) for line in (stopped.stdout or b"").split()]
-        return f"> {sum(paths):.3g} ({len(paths)} paths)" if paths else "stopped"
+        paths, seconds = (stopped.stdout or b"0 0").split()[-2:]
+        return f"> {float(seconds):.3g} ({int(paths)} of 11 paths certified)"
     if done.returncode:
         return done.stderr.decode().splitlines()[-1]
-    return f"{sum(map(float, done.stdout.split())):.3g}"
+    return f"{float(done.stdout.split()[-1]):.3g}"
 
 
 if __name__ == "__main__":

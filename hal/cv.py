@@ -114,5 +114,6 @@ def _goal(record: int, done: int, folds: list[list[Solution]]) -> int:
         sum(len(fold[step].ids) for fold in folds) / len(folds)
         for step in (record, max(done - 2, 0), done - 1)
     )
-    steps = math.ceil((1.1 * before + 15 - now) / max(1.3 * (now - earlier), 2))
+    # Past the least risk the fits grow ever faster, so the guess is not trusted far.
+    steps = min(math.ceil((1.1 * before + 15 - now) / max(2 * (now - earlier), 4)), 3)
     return min(max(done + steps, record + LEAST_WAIT + 1), record + MOST_WAIT)
