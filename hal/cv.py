@@ -63,7 +63,8 @@ def cross_validate(path: Path, splits: Splits, runner: Runner) -> Tuning:
     weights = np.array([design.weight[test].sum() for _, test in splits])
     least = np.array([design.weight[test] @ design.least_loss[test] for _, test in splits])
     folds: list[list[Solution]] = [[] for _ in splits]
-    done, goal = 0, 14
+    # Few calls suit a small basis, but with many sections the fits can be dense by the tenth step.
+    done, goal = 0, 14 if len(design.basis.blocks) < 300 else LEAST_WAIT + 1
     while done < min(goal, len(path.alphas)):
         wanted = path.alphas[done:goal]
         found = runner.map(lambda lasso, wanted=wanted: lasso.solve(wanted), lassos)

@@ -14,6 +14,7 @@ from hal.basis.terms import bits_of, clear, fill
 from hal.jit import Array, inner
 
 CLASSES = 512  # eight to each halving of the curvature
+TILE = 8  # new terms that stay in the processor's cache while the others pass by
 
 
 class Bitsets(NamedTuple):
@@ -114,9 +115,11 @@ def count_gram(
         if sets.owner[slot] != ids[slot]:
             _load(basis, ids[slot], slot, values, sets)
     weight = sets.weight[: sets.owner[-1]]
-    for b in range(known, len(ids)):
-        for a in range(b + 1):
-            one, other, total = sets.bits[a], sets.bits[b], 0.0
-            for word in range(len(weight)):
-                total += weight[word] * np.int32(_count_bits(one[word] & other[word]))
-            gram[b, a] = total
+    for first in range(known, len(ids), TILE):
+        last = min(first + TILE, len(ids))
+        for a in range(last):
+            for b in range(max(first, a), last):
+                one, other, total = sets.bits[a], sets.bits[b], 0.0
+                for word in range(len(weight)):
+                    total += weight[word] * np.int32(_count_bits(one[word] & other[word]))
+                gram[b, a] = total

@@ -19,6 +19,9 @@ from hal.options import as_list, is_word
 RULES = ("equal_range", "equal_mass")
 CUT_POINTS = "cut_points"
 AUTO_RECORDS = 50_000_000  # rows times bins that the default counts stay within
+# Each doubling of the bins gains about a quarter of what the last one did. Past this many bins with
+# covariates, it is tried only if the last one lowered the risk by this much.
+CHEAP_BINS, LEAST_GAIN = 100, 0.01
 
 
 class Setting(NamedTuple):
@@ -35,6 +38,7 @@ class Binnings:
     ) -> None:
         self.outcome, self.exhaustive = outcome, not is_word(n_bins, "auto")
         self.size = size if conditional else outcome.counts.sum()
+        self.cheap = CHEAP_BINS if conditional and not self.exhaustive else np.inf
         self.points: Array | None = None
         if all(isinstance(rule, str) for rule in as_list(binning)):
             named = RULES if is_word(binning, "auto") else as_list(binning)
@@ -103,9 +107,13 @@ class Search:
         for rule in rules[1:]:
             best = self._challenge(best, binning=rule)
         for direction in (counts[middle + 1 :], counts[:middle][::-1]):
+            gain = np.inf
             for count in direction:
-                best = self._challenge(best, n_bins=count)
-                if best.setting.n_bins != count and not self._binnings.exhaustive:
+                if count > self._binnings.cheap and gain < LEAST_GAIN:
+                    break
+                before, best = best, self._challenge(best, n_bins=count)
+                gain = before.risk - best.risk
+                if best is before and not self._binnings.exhaustive:
                     break
             if best.setting.n_bins != counts[middle] and not self._binnings.exhaustive:
                 break

@@ -125,6 +125,15 @@ def test_it_comes_close_to_the_true_density():
     assert HALDensity().fit(X, y).score(new, outcome) > truth - 0.1
 
 
+@pytest.mark.parametrize("spread, fine", [(1, False), (0.03, True)])
+def test_over_a_hundred_bins_are_tried_only_for_a_sharp_density(spread, fine):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 2, (4000, 1))
+    y = rng.normal(rng.integers(0, 2, 4000) + X[:, 0], spread)
+    tried = HALDensity(binning="equal_range").fit(X, y).cv_results_
+    assert (tried.n_bins.max() > 100) == fine
+
+
 def test_equal_mass_bins_do_not_flatter_themselves():
     rng = np.random.default_rng(0)
     y, new = rng.normal(size=200), rng.normal(size=20_000)

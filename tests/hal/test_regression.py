@@ -112,6 +112,15 @@ def test_the_choice_is_never_the_last_point(order, noise):
     assert chosen <= path.cv_risk.min() * 1.001 + 1e-7 * path.cv_risk[0]
 
 
+def test_a_path_over_many_sections_stops_early_but_not_before_the_signal():
+    rng = np.random.default_rng(0)
+    X, noise = rng.random((300, 25)), rng.normal(0, 0.1, 300)
+    assert len(HALRegressor(1, 2, cv=3).fit(X, noise).path_) < 14
+    truth = 100 * X[:, 0] + np.abs(X[:, 1] - 0.5)
+    model = HALRegressor(1, 2, cv=3).fit(X, truth + noise)
+    assert np.mean((model.predict(X) - truth) ** 2) < 0.01
+
+
 def test_a_small_wave_on_a_large_trend_is_found():
     rng = np.random.default_rng(0)
     X = rng.random((500, 1))
