@@ -1,6 +1,6 @@
 """Time and peak memory of each feature, at a usual size and at ten times that, and of the commands.
 
-python benchmarks/features.py [sizes] [kinds] [large] [commands]
+python benchmarks/features.py [sizes] [kinds] [large] [commands] [million]
 """
 
 import multiprocessing
@@ -76,8 +76,11 @@ KINDS: dict[str, Feature] = {
 LARGE: dict[str, tuple[Feature, int]] = {
     "regression, 10,000 x 10": (partial(regression, p=10), 10_000),
     "regression, 100,000 x 10": (partial(regression, p=10), 100_000),
-    "regression, 1,000,000 x 1": (partial(regression, p=1), 1_000_000),
+    "regression, 100,000 x 100": (partial(regression, p=100), 100_000),
     "conditional density, 100,000 x 5": (partial(density, p=5), 100_000),
+}
+MILLION: dict[str, tuple[Feature, int]] = {
+    f"regression, 1,000,000 x {p}": (partial(regression, p=p), 1_000_000) for p in (1, 10, 100)
 }
 
 
@@ -124,7 +127,7 @@ def commands() -> None:
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["sizes", "kinds", "large", "commands"]
+    parts = sys.argv[1:] or ["sizes", "kinds", "large", "million", "commands"]
     if "sizes" in parts:
         header("feature", "n = 1000, s", "MB", "n = 10,000, s", "MB")
         for name, feature in FEATURES.items():
@@ -133,9 +136,10 @@ if __name__ == "__main__":
         header("default regression, n = 1000", "seconds", "MB")
         for name, feature in KINDS.items():
             row(name, *measure(feature, 1000))
-    if "large" in parts:
-        header("defaults at a large size", "seconds", "MB")
-        for name, (feature, n) in LARGE.items():
-            row(name, *measure(feature, n))
+    for part, cases in (("large", LARGE), ("million", MILLION)):
+        if part in parts:
+            header("defaults at a large size", "seconds", "MB")
+            for name, (feature, n) in cases.items():
+                row(name, *measure(feature, n))
     if "commands" in parts:
         commands()

@@ -1,14 +1,20 @@
 """How well a design predicts, and the fit that an estimator takes from its path."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from hal.basis.structure import Axes, Catalogue
 from hal.cv import Runner, Tuning, cross_validate
-from hal.design import Design, Fit
-from hal.folds import Splits
+from hal.design import Design, Fit, regression_design
+from hal.folds import Splits, pilot, thin
+from hal.jit import Array
+from hal.loss import Family
 from hal.path import Path
 from hal.solver.lasso import Lasso, Solution
+
+PILOT_ROWS, PILOT_TRAINING = 3000, 100_000  # held-out and further rows that suffice to rank orders
 
 
 class Rule(NamedTuple):
@@ -71,3 +77,28 @@ def try_design(design: Design, rule: Rule, splits: Splits, runner: Runner) -> Tr
         risk = tuning.risk[tuning.best]
     # Rounded, so that designs with equal fits tie and the first of them is taken.
     return Trial(path, alpha, tuning, splits, folds, float(f"{risk:.8g}"))
+
+
+def try_orders(
+    catalogues: Sequence[Catalogue],
+    y: Array,
+    offset: Array,
+    family: Family,
+    rule: Rule,
+    splits: Splits,
+    runner: Runner,
+) -> Trial:
+    """The regression of least risk. In a large sample, only a pilot's winner gets all folds."""
+
+    def attempt(catalogue: Catalogue, rows: Any, folds: Splits) -> Trial:
+        design = regression_design(catalogue, y[rows], offset[rows], family)
+        return try_design(design, rule, folds, runner)
+
+    if len(catalogues) > 1 and (first := pilot(splits, PILOT_ROWS)) is not splits:
+        rows, first = thin(first, len(y), PILOT_TRAINING)
+        axes = Axes(catalogues[0].axes.x[:, rows], catalogues[0].axes.weight[rows])
+        risks = [
+            attempt(Catalogue(axes, c.structure, c.order), rows, first).risk for c in catalogues
+        ]
+        catalogues = [catalogues[np.argmin(risks)]]
+    return min((attempt(c, np.s_[:], splits) for c in catalogues), key=lambda trial: trial.risk)

@@ -73,3 +73,15 @@ def pilot(splits: Splits, rows: int) -> Splits:
     held_out = np.cumsum([len(test) for _, test in splits])
     enough = int(np.searchsorted(held_out, rows)) + 1
     return splits[:enough] if 2 * enough < len(splits) else splits
+
+
+def thin(splits: Splits, n: int, most: int) -> tuple[Array, Splits]:
+    """The held-out rows and at most ``most`` others, and the splits counted among those."""
+    kept = np.zeros(n, bool)
+    kept[np.concatenate([test for _, test in splits])] = True
+    others = np.setdiff1d(np.concatenate([train for train, _ in splits]), np.flatnonzero(kept))
+    kept[np.random.default_rng(0).permutation(others)[:most]] = True
+    place = np.cumsum(kept) - 1
+    return np.flatnonzero(kept), [
+        (place[train[kept[train]]], place[test]) for train, test in splits
+    ]

@@ -10,11 +10,10 @@ from sklearn.utils.multiclass import type_of_target
 
 from hal import inputs
 from hal.basis.structure import Axes, Catalogue
-from hal.choice import Choice, Rule, try_design
+from hal.choice import Choice, Rule, try_orders
 from hal.cv import open_runner
-from hal.design import regression_design
 from hal.estimator import HALEstimator
-from hal.folds import Splits, make_splits, pilot
+from hal.folds import Splits, make_splits
 from hal.jit import Array
 from hal.loss import FAMILIES
 from hal.options import prepare, read_orders
@@ -23,7 +22,6 @@ from hal.summary import term_table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PILOT_ROWS = 3000  # held-out rows that suffice to compare orders
 BACKGROUND = 1000  # training rows kept for summary() and plot()
 
 
@@ -127,14 +125,8 @@ class HALModel(HALEstimator):
         catalogues = [c for c in catalogues if c is catalogues[0] or any(c.orders)]
         for catalogue in catalogues:
             catalogue.check_size((section, len(section)) for section in structure.sections)
-        family = FAMILIES[self.family]
-        designs = (regression_design(catalogue, y, offset, family) for catalogue in catalogues)
         with open_runner(self.n_jobs, self.verbose) as runner:
-            first = splits if len(catalogues) == 1 else pilot(splits, PILOT_ROWS)
-            trials = (try_design(design, rule, first, runner) for design in designs)
-            trial = min(trials, key=lambda trial: trial.risk)
-            if trial.splits is not splits:
-                trial = try_design(trial.path.design, rule, splits, runner)
+            trial = try_orders(catalogues, y, offset, FAMILIES[self.family], rule, splits, runner)
         return self._keep(trial.finish())
 
     def _read_rule(self) -> Rule:
