@@ -100,5 +100,5 @@ def try_orders(
         risks = [
             attempt(Catalogue(axes, c.structure, c.order), rows, first).risk for c in catalogues
         ]
-        catalogues = [catalogues[np.argmin(risks)]]
+        catalogues = [catalogues[risks.index(min(risks))]]
     return min((attempt(c, np.s_[:], splits) for c in catalogues), key=lambda trial: trial.risk)
