@@ -20,7 +20,7 @@ class Source(Protocol):
 
     def estimate(self, method: str) -> "Estimate": ...
 
-    def traces(self) -> dict[str, pd.DataFrame]: ...
+    def traces(self, result: "Estimate") -> list[tuple["Estimate", pd.DataFrame]]: ...
 
 
 def standard_error(influence: Array, groups: Array | None = None) -> float:
@@ -141,8 +141,8 @@ class Contrast:
     def estimate(self, method: str) -> Estimate:
         return self.left.using(method)._contrast(self.right.using(method), self.operator)
 
-    def traces(self) -> dict[str, pd.DataFrame]:
-        return self.left.source.traces() | self.right.source.traces()
+    def traces(self, result: Estimate) -> list[tuple[Estimate, pd.DataFrame]]:
+        return [pair for side in (self.left, self.right) for pair in side.source.traces(side)]
 
 
 def _joint_diagnostics(

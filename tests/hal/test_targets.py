@@ -199,7 +199,8 @@ def test_contrasts_follow_the_delta_method():
         stats.norm((one - zero).estimate, (one - zero).se).interval(0.9)
     )
     assert (one - zero).summary().loc["E[Y(1)] - E[Y(0)]", "se"] == (one - zero).se
-    assert len((one - zero).plot().axes) == 4
+    marks = [panel.lines[-1].get_xdata()[0] for panel in (one - zero).plot().axes]
+    assert marks == [side.diagnostics["l1_norm"] for side in (one, one, zero, zero)]
     with pytest.raises(ValueError, match="same rows"):
         one - treatment_mean(*treated_data(3, 100), **QUICK)
 
