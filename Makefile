@@ -23,7 +23,7 @@ benchmark: install
 	$(BIN)/python benchmarks/versus_lasso.py
 	$(BIN)/python benchmarks/real_tables.py
 	$(BIN)/python benchmarks/pipeline_overhead.py trivial
-	$(BIN)/python benchmarks/pipeline_overhead.py real
+	$(BIN)/python benchmarks/pipeline_overhead.py real --replicates 2000
 	$(BIN)/python benchmarks/pipeline_scale.py
 	$(BIN)/python benchmarks/driver_cost.py
 
