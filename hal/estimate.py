@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 
 
 class Source(Protocol):
-    """What an estimate came from."""
+    """The target that an estimate came from."""
 
     def estimate(self, method: str) -> "Estimate": ...
 
-    def traces(self, result: "Estimate") -> list[tuple["Estimate", pd.DataFrame]]: ...
+    def trace(self) -> pd.DataFrame: ...
 
 
 def standard_error(influence: Array, groups: Array | None = None) -> float:
@@ -49,7 +49,7 @@ class Estimate:
     estimate: float
     influence: Array
     diagnostics: Mapping[str, Any]
-    source: Source
+    source: "Source | Contrast"
     fitted: Mapping[str, Any] = field(default_factory=dict)
     groups: Array | None = None
     scale: str = "identity"
@@ -93,6 +93,12 @@ class Estimate:
         from hal.plots import plot_estimate
 
         return plot_estimate(self)
+
+    def _traces(self) -> list[tuple["Estimate", pd.DataFrame]]:
+        """Each estimate that this one is made of, with its target's path."""
+        if isinstance(self.source, Contrast):
+            return self.source.left._traces() + self.source.right._traces()
+        return [(self, self.source.trace())]
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         return self._contrast(other, "-")
@@ -140,9 +146,6 @@ class Contrast:
 
     def estimate(self, method: str) -> Estimate:
         return self.left.using(method)._contrast(self.right.using(method), self.operator)
-
-    def traces(self, result: Estimate) -> list[tuple[Estimate, pd.DataFrame]]:
-        return [pair for side in (self.left, self.right) for pair in side.source.traces(side)]
 
 
 def _joint_diagnostics(

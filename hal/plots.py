@@ -99,7 +99,7 @@ def plot_density(model: "HALDensity", x: Array | None) -> Figure:
 
 
 def plot_estimate(result: "Estimate") -> Figure:
-    traces = result.source.traces(result)
+    traces = result._traces()
     figure = plt.figure(figsize=(9, 3.3 * len(traces)), layout="constrained")
     rows = figure.subplots(len(traces), 2, squeeze=False)
     for (part, trace), (left, right) in zip(traces, rows, strict=True):

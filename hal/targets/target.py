@@ -115,15 +115,14 @@ class Target:
             self.scale,
         )
 
-    def traces(self, result: Estimate) -> list[tuple[Estimate, pd.DataFrame]]:
+    def trace(self) -> pd.DataFrame:
         """The plug-in estimate and ``P_n D*`` along the path, to a little beyond the cap."""
         reach = 1.5 * (self.max_norm_ratio or 10.0) if self.start.norm else None
         rows = [
             (point.norm, point.value.estimate, point.mean_eif, self.tolerance(point.value))
             for point in islice(self.walk(reach).points(0.5), 60 if reach else 12)
         ]
-        names = ["l1_norm", "estimate", "mean_eif", "tolerance"]
-        return [(result, pd.DataFrame(rows, columns=names))]
+        return pd.DataFrame(rows, columns=["l1_norm", "estimate", "mean_eif", "tolerance"])
 
     def _describe(self, point: Point) -> dict[str, Any]:
         pairs = list(zip(self.nuisances, point.fits, strict=True))
